@@ -1,0 +1,84 @@
+// Package testkit has what the tests of every package share: waiting on a
+// condition, seeds, logs and outside programs. It registers the test flags
+// -seed and -long, so only tests may import it.
+package testkit
+
+import (
+	"flag"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+)
+
+var (
+	seedFlag = flag.Uint64("seed", 0, "seed of randomised tests (0 picks one)")
+	longFlag = flag.Bool("long", false, "run randomised tests at full length")
+)
+
+// patience is generous because it costs nothing unless the test is failing.
+const patience = 60 * time.Second
+
+// Eventually waits until cond holds, and fails the test if that takes a minute.
+func Eventually(t testing.TB, what string, cond func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
+	for pause := 100 * time.Microsecond; !cond(); pause = min(2*pause, 20*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up after %v waiting for: %s", patience, what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Seed returns and logs the seed given by -seed, or else a random one.
+func Seed(t testing.TB) uint64 {
+	t.Helper()
+	seed := *seedFlag
+	for seed == 0 {
+		seed = rand.Uint64()
+	}
+	t.Logf("repeat with -seed %d", seed)
+	return seed
+}
+
+// Rand returns a generator started from Seed.
+func Rand(t testing.TB) *rand.Rand {
+	t.Helper()
+	return rand.New(rand.NewPCG(Seed(t), 0))
+}
+
+// Long reports whether -long was given.
+func Long() bool { return *longFlag }
+
+// Need returns the path of a program. If it is missing the test is skipped,
+// except under CI=true, where a skip would hide that nothing was tested.
+func Need(t testing.TB, program, why string) string {
+	t.Helper()
+	path, err := exec.LookPath(program)
+	if err == nil {
+		return path
+	}
+	stop := t.Skipf
+	if os.Getenv("CI") == "true" {
+		stop = t.Fatalf
+	}
+	stop("install %s (%s): %v", program, why, err)
+	return ""
+}
+
+// FreeAddr returns a loopback address that was free a moment ago. Where the
+// code under test takes a listener, give it one instead: that cannot race.
+func FreeAddr(t testing.TB) string {
+	t.Helper()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := l.Close(); err != nil {
+		t.Fatal(err)
+	}
+	return l.Addr().String()
+}
