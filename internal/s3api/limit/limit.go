@@ -1,0 +1,62 @@
+// Package limit names every limit of the S3 front end. Where AWS has a limit,
+// ours equals it; the others lie above what clients really bring.
+package limit
+
+import "time"
+
+// Objects and uploads, as on AWS.
+const (
+	KeyBytes     = 1024
+	PutBytes     = 5 << 30 // one PUT, POST, part or copy
+	Parts        = 10_000
+	MetadataSize = 2 << 10 // names and values of x-amz-meta-*, without that prefix
+	HeaderSize   = 8 << 10 // all the headers stored with an object
+	DeleteKeys   = 1000
+	ClientToken  = 64
+)
+
+// Listings, as on AWS.
+const (
+	PageEntries = 1000
+	PageBuckets = 10_000
+)
+
+// Settings, as on AWS.
+const (
+	ObjectTags         = 10
+	BucketTags         = 50
+	TagKeyChars        = 128
+	TagValueChars      = 256
+	Grants             = 100
+	PolicyBytes        = 20 << 10
+	CORSRules          = 100
+	CORSBytes          = 64 << 10
+	LifecycleRules     = 1000
+	NewerVersions      = 100
+	NotificationRules  = 100
+	RuleIDChars        = 255
+	RetentionYears     = 100
+	FormPreambleBytes  = 20 << 10 // the fields of a browser POST, ahead of its file
+	RetentionDays      = RetentionYears * 365
+	NotificationFilter = KeyBytes
+)
+
+// Request documents.
+const (
+	SettingBytes  = 1 << 20
+	CompleteBytes = 4 << 20 // 10,000 parts with their checksums, indented
+	DeleteBytes   = 8 << 20 // 1,000 long keys with every byte escaped
+	XMLDepth      = 10
+	XMLElements   = 8 * Parts
+	QueryPairs    = 100
+)
+
+// What one node takes on at once. Past these, requests get SlowDown.
+const (
+	Requests      = 4096
+	Watchers      = 1024
+	BufferedBytes = 256 << 20
+)
+
+// Stall is how long a client may go without sending or taking any of a body.
+const Stall = 20 * time.Second

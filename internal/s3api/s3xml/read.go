@@ -1,0 +1,217 @@
+// Package s3xml reads and writes the XML documents of the S3 API, to and from
+// Tarn's records.
+//
+// Reading ignores namespaces and the order of elements, since clients differ in
+// both, but refuses an element that it does not know: a misspelt filter must not
+// become a rule that expires everything. Errors are refusals. The caller bounds
+// a document's size; this package bounds its depth and number of elements.
+package s3xml
+
+import (
+	"bytes"
+	"encoding/xml"
+	"errors"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/s3api/limit"
+)
+
+// The codes that only documents give.
+const (
+	MalformedXML           refusal.Code = "MalformedXML"
+	MalformedACL           refusal.Code = "MalformedACLError"
+	InvalidTag             refusal.Code = "InvalidTag"
+	InvalidRetentionPeriod refusal.Code = "InvalidRetentionPeriod"
+	UnresolvableEmail      refusal.Code = "UnresolvableGrantByEmailAddress"
+)
+
+// document keeps the first fault found, so that a parser reads as a description
+// of its document and checks once, at the end.
+type document struct{ err error }
+
+func (d *document) refuse(code refusal.Code, format string, args ...any) {
+	if d.err == nil {
+		d.err = refusal.New(code, format, args...)
+	}
+}
+
+func (d *document) malformed(format string, args ...any) {
+	d.refuse(MalformedXML, "The XML is not well-formed or does not fit the schema: "+format+".", args...)
+}
+
+// element is a node of a document. A nil element is an absent one, and is empty.
+type element struct {
+	doc      *document
+	name     string
+	content  []byte
+	children []*element
+}
+
+// parse returns the root, which is nil if the document is unusable.
+func parse(data []byte, roots ...string) (*element, *document) {
+	doc := new(document)
+	top := &element{doc: doc}
+	open := []*element{top}
+	decoder := xml.NewDecoder(bytes.NewReader(data))
+	for count := 0; ; {
+		token, err := decoder.Token()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			doc.malformed("%v", err)
+			return nil, doc
+		}
+		parent := open[len(open)-1]
+		switch t := token.(type) {
+		case xml.StartElement:
+			if count++; count > limit.XMLElements || len(open) > limit.XMLDepth {
+				doc.malformed("it has over %d elements or %d levels", limit.XMLElements, limit.XMLDepth)
+				return nil, doc
+			}
+			e := &element{doc: doc, name: t.Name.Local}
+			parent.children = append(parent.children, e)
+			open = append(open, e)
+		case xml.EndElement:
+			open = open[:len(open)-1]
+		case xml.CharData:
+			parent.content = append(parent.content, t...)
+		}
+	}
+	if len(top.children) != 1 || !slices.Contains(roots, top.children[0].name) {
+		doc.malformed("expected one %s element", roots[0])
+		return nil, doc
+	}
+	return top.children[0], doc
+}
+
+// only refuses children of other names, and returns e.
+func (e *element) only(names ...string) *element {
+	if e == nil {
+		return nil
+	}
+	for _, c := range e.children {
+		if !slices.Contains(names, c.name) {
+			e.doc.malformed("%s cannot hold %.64s", e.name, c.name)
+		}
+	}
+	return e
+}
+
+func (e *element) all(name string) []*element {
+	if e == nil {
+		return nil
+	}
+	var found []*element
+	for _, c := range e.children {
+		if c.name == name {
+			found = append(found, c)
+		}
+	}
+	return found
+}
+
+// get returns the optional child of that name.
+func (e *element) get(name string) (found *element) {
+	if e == nil {
+		return nil
+	}
+	for _, c := range e.children {
+		if c.name == name {
+			if found != nil {
+				e.doc.malformed("%s has more than one %s", e.name, name)
+			}
+			found = c
+		}
+	}
+	return found
+}
+
+// need returns a child that must be there if e is.
+func (e *element) need(name string) *element {
+	c := e.get(name)
+	if e != nil && c == nil {
+		e.doc.malformed("%s lacks %s", e.name, name)
+	}
+	return c
+}
+
+// text returns the content exactly: keys may begin or end with spaces.
+func (e *element) text() string {
+	if e.only() == nil {
+		return ""
+	}
+	return string(e.content)
+}
+
+func (e *element) word() string { return strings.TrimSpace(e.text()) }
+
+func (e *element) words(name string) []string {
+	var words []string
+	for _, c := range e.all(name) {
+		words = append(words, c.word())
+	}
+	return words
+}
+
+// oneOf returns the content, which must be among the choices if e is present.
+func (e *element) oneOf(choices ...string) string {
+	word := e.word()
+	if e != nil && !slices.Contains(choices, word) {
+		e.doc.malformed("%s must be one of %s", e.name, strings.Join(choices, ", "))
+	}
+	return word
+}
+
+func (e *element) bool() bool {
+	word := strings.ToLower(e.word())
+	if e != nil && word != "true" && word != "false" {
+		e.doc.malformed("%s must be true or false", e.name)
+	}
+	return word == "true"
+}
+
+func (e *element) integer(bits int) int64 {
+	if e == nil {
+		return 0
+	}
+	n, err := strconv.ParseInt(e.word(), 10, bits)
+	if err != nil {
+		e.doc.malformed("%s must be a whole number of %d bits", e.name, bits)
+	}
+	return n
+}
+
+func (e *element) int32() int32 { return int32(e.integer(32)) }
+
+func (e *element) optionalInt64() *int64 {
+	if e == nil {
+		return nil
+	}
+	return new(e.integer(64))
+}
+
+func (e *element) time() time.Time {
+	if e == nil {
+		return time.Time{}
+	}
+	t, ok := ParseTime(e.word())
+	if !ok {
+		e.doc.malformed("%s must be a time such as 2030-01-02T00:00:00Z", e.name)
+	}
+	return t
+}
+
+// ParseTime reads a time in the forms of ISO 8601 that clients send, or HTTP's.
+func ParseTime(text string) (time.Time, bool) {
+	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05", time.DateOnly, time.RFC1123} {
+		if t, err := time.Parse(layout, text); err == nil && t.UTC().Year() > 0 && t.UTC().Year() <= 9999 {
+			return t.UTC(), true
+		}
+	}
+	return time.Time{}, false
+}
