@@ -1,0 +1,148 @@
+package group
+
+import (
+	"sync"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/wake"
+)
+
+// Bounds on what waits for the loop.
+const (
+	maxWaitingProposalBytes = 64 << 20
+	maxWaitingMessageBytes  = 64 << 20
+	messageOverhead         = 256
+)
+
+// mail is what the loop takes at one go.
+type mail struct {
+	remote []*pb.Message
+	// local has the answers of the writer and the applier, which are never dropped.
+	local []*pb.Message
+	// written counts the messages that the writer has finished.
+	written int
+	// orders each have a caller waiting, which bounds them.
+	orders []func(*loop)
+}
+
+// inbox is the one way to reach the loop.
+type inbox struct {
+	bell wake.Bell
+
+	mu sync.Mutex
+	mail
+	remoteBytes   int
+	proposals     []*Proposal
+	proposalBytes int
+	// syncing says that the loop leaves proposals until the writer is done, so
+	// that there is no point in waking it.
+	syncing bool
+	read    *readRound
+	closed  bool
+}
+
+func (in *inbox) take() mail {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	m := in.mail
+	in.mail, in.remoteBytes = mail{}, 0
+	return m
+}
+
+func (in *inbox) takeProposals(syncing bool) []*Proposal {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.syncing = syncing; syncing {
+		return nil
+	}
+	batch := in.proposals
+	in.proposals, in.proposalBytes = nil, 0
+	in.syncing = len(batch) > 0
+	return batch
+}
+
+func (in *inbox) takeRead() *readRound {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	r := in.read
+	in.read = nil
+	return r
+}
+
+func (in *inbox) answer(responses []*pb.Message, written int) {
+	in.mu.Lock()
+	in.local = append(in.local, responses...)
+	in.written += written
+	in.mu.Unlock()
+	in.bell.Ring()
+}
+
+func (in *inbox) close() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.closed = true
+	for _, p := range in.proposals {
+		p.finish(ErrStopped)
+	}
+	in.proposals = nil
+}
+
+// Step takes a message from the network. It does not block, and drops what is
+// unreadable, is not from that node to this replica, or does not fit.
+func (g *Group) Step(from ids.Node, message []byte) {
+	m := new(pb.Message)
+	if proto.Unmarshal(message, m) != nil || ids.Replica(m.GetTo()) != g.self || ids.Replica(m.GetFrom()).Node() != from {
+		return
+	}
+	in := &g.inbox
+	in.mu.Lock()
+	if !in.closed && in.remoteBytes < maxWaitingMessageBytes {
+		in.remote = append(in.remote, m)
+		in.remoteBytes += len(message) + messageOverhead
+	}
+	in.mu.Unlock()
+	in.bell.Ring()
+}
+
+// order runs f in the loop and returns its error.
+func (g *Group) order(f func(*loop) error) error {
+	result := make(chan error, 1)
+	g.inbox.mu.Lock()
+	if !g.inbox.closed {
+		g.inbox.orders = append(g.inbox.orders, func(l *loop) { result <- f(l) })
+	}
+	g.inbox.mu.Unlock()
+	g.inbox.bell.Ring()
+	select {
+	case err := <-result:
+		return err
+	case <-g.done:
+		return ErrStopped
+	}
+}
+
+// queue carries Raft's messages to the writer or the applier, in order. Raft's
+// own limits on unwritten and unapplied entries bound it.
+type queue struct {
+	bell     wake.Bell
+	mu       sync.Mutex
+	messages []*pb.Message
+}
+
+func (q *queue) put(m *pb.Message) {
+	q.mu.Lock()
+	q.messages = append(q.messages, m)
+	q.mu.Unlock()
+	q.bell.Ring()
+}
+
+func (q *queue) take() []*pb.Message {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	all := q.messages
+	q.messages = nil
+	return all
+}

@@ -1,0 +1,63 @@
+package group
+
+import (
+	"errors"
+	"path/filepath"
+
+	"github.com/tarn-store/tarn/internal/disk"
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/journal"
+)
+
+// RaftStateFile is the name of the file with a replica's id, term and vote.
+const RaftStateFile = "raft_state"
+
+type raftState struct {
+	Replica ids.Replica `json:"replica"`
+	Term    uint64      `json:"term"`
+	Vote    ids.Replica `json:"vote"`
+}
+
+func readRaftState(fsys disk.FS, dir string) (raftState, error) {
+	return disk.ReadChecked[raftState](fsys, filepath.Join(dir, RaftStateFile))
+}
+
+func (s raftState) write(fsys disk.FS, dir string) error {
+	return disk.WriteChecked(fsys, filepath.Join(dir, RaftStateFile), s)
+}
+
+// Adopt makes a copy of a group's files, in dir, a new replica.
+func Adopt(fsys disk.FS, dir string, self ids.Replica) error {
+	return raftState{Replica: self}.write(fsys, dir)
+}
+
+// Inherit makes a copy of a group's files, in dir, the successor of a stopped
+// replica that is behind. That has promised nothing which the copy lacks, so it
+// keeps its id, term and vote.
+func Inherit(fsys disk.FS, dir, formerDir string) error {
+	s, err := readRaftState(fsys, formerDir)
+	if err != nil {
+		return err
+	}
+	return s.write(fsys, dir)
+}
+
+// Found makes self the only member of the group whose journal this is, and
+// commits all that the journal holds. It starts a new group, or goes on alone
+// with one that has lost its majority or was restored.
+func Found(fsys disk.FS, dir string, j *journal.Journal, self ids.Replica) error {
+	term, err := j.Term(j.Last())
+	if err != nil {
+		return err
+	}
+	if former, err := readRaftState(fsys, dir); err == nil {
+		// Terms are the epochs of cursors, and so must not fall.
+		term = max(term, former.Term)
+	}
+	alone := Members{Voters: []ids.Replica{self}}
+	e := journal.Entry{Txid: j.Last() + 1, Term: term + 1, Kind: journal.KindMembers, Data: alone.encode()}
+	if err := (raftState{Replica: self, Term: e.Term}).write(fsys, dir); err != nil {
+		return err
+	}
+	return errors.Join(j.Append([]journal.Entry{e}, e.Txid), j.Rest())
+}

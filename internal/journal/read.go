@@ -1,0 +1,234 @@
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+)
+
+// Entries returns entries from lo up to but not including hi. It stops early
+// at the end of a segment, or before they would exceed maxBytes, but always
+// returns at least one.
+func (j *Journal) Entries(lo, hi uint64, maxBytes int) ([]Entry, error) {
+	if cached := j.cached(lo, hi, maxBytes); len(cached) > 0 {
+		return cached, nil
+	}
+	s, last, err := j.scanTo(lo)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	var entries []Entry
+	for s.txid <= min(last, hi-1) {
+		e, _, err := s.next()
+		if err != nil && len(entries) == 0 {
+			return nil, err
+		}
+		if maxBytes -= e.size(); err != nil || maxBytes < 0 && len(entries) > 0 {
+			break // The next call meets the error again, as its first entry.
+		}
+		entries = append(entries, e)
+	}
+	return entries, nil
+}
+
+func (j *Journal) cached(lo, hi uint64, maxBytes int) []Entry {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if lo < j.segments[0].first || lo > j.last {
+		return nil
+	}
+	entries := j.tail.from(lo)
+	for i, e := range entries {
+		if maxBytes -= e.size(); e.Txid >= hi || maxBytes < 0 && i > 0 {
+			return slices.Clone(entries[:i])
+		}
+	}
+	return slices.Clone(entries)
+}
+
+// Term returns the term of an entry, or of the one just before the first.
+func (j *Journal) Term(txid uint64) (uint64, error) {
+	if term, ok := j.knownTerm(txid); ok {
+		return term, nil
+	}
+	_, at, _, err := j.near(txid)
+	return at.term, err
+}
+
+func (j *Journal) knownTerm(txid uint64) (uint64, bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	i := j.find(txid + 1)
+	switch {
+	case txid == j.last:
+		return j.lastTerm, true
+	case i < 0 || txid > j.last:
+		return 0, false
+	}
+	s := j.segments[i]
+	oneTerm := i+1 < len(j.segments) && j.segments[i+1].termBefore == s.termBefore
+	return s.termBefore, oneTerm || txid+1 == s.first
+}
+
+// Locate returns the segment and byte offset at which the entries after txid start.
+func (j *Journal) Locate(txid uint64) (name string, offset int64, err error) {
+	j.mu.Lock()
+	active, last := *j.active(), j.last
+	j.mu.Unlock()
+	if txid >= last {
+		return SegmentName(active.first), active.size, nil
+	}
+	s, _, err := j.scanTo(txid + 1)
+	if err != nil {
+		return "", 0, err
+	}
+	defer s.close()
+	return SegmentName(s.first), s.offset, nil
+}
+
+// OpenSegment returns the bytes of the segment that starts at first, cut after
+// the entry through, and their count. With through at a committed txid they are
+// a valid segment, and a prefix of what any later call returns.
+func (j *Journal) OpenSegment(first, through uint64) (ReaderAtCloser, int64, error) {
+	j.mu.Lock()
+	i := j.find(first)
+	if i < 0 || j.segments[i].first != first {
+		j.mu.Unlock()
+		return nil, 0, ErrTrimmed
+	}
+	size, last := j.segments[i].size, j.lastOf(i)
+	j.mu.Unlock()
+	switch {
+	case through < first:
+		size = headerSize
+	case through < last:
+		var err error
+		if _, size, err = j.Locate(through); err != nil {
+			return nil, 0, err
+		}
+	}
+	f, err := j.fs.Open(j.path(first))
+	return f, size, err
+}
+
+// ReaderAtCloser is a file that is open for reading.
+type ReaderAtCloser interface {
+	io.ReaderAt
+	io.Closer
+}
+
+// scanTo returns a scanner whose next entry is txid, and its segment's last txid.
+func (j *Journal) scanTo(txid uint64) (*scanner, uint64, error) {
+	seg, at, last, err := j.near(txid)
+	if err != nil {
+		return nil, 0, err
+	}
+	s, err := j.scan(seg.header, seg.size, at)
+	if err != nil {
+		return nil, 0, err
+	}
+	for s.txid < txid {
+		if _, _, err := s.next(); err != nil {
+			s.close()
+			return nil, 0, err
+		}
+	}
+	return s, last, nil
+}
+
+// near returns the segment of txid, a place of the same term at or shortly
+// before it, and the segment's last txid.
+func (j *Journal) near(txid uint64) (seg segment, at place, last uint64, err error) {
+	j.mu.Lock()
+	i := j.find(txid)
+	switch {
+	case i < 0:
+		err = ErrTrimmed
+	case txid > j.last:
+		err = fmt.Errorf("%s: txid %d is beyond the last, %d", j.dir, txid, j.last)
+	}
+	if err != nil {
+		j.mu.Unlock()
+		return seg, at, 0, err
+	}
+	shared := j.segments[i]
+	seg, last = *shared, j.lastOf(i)
+	j.mu.Unlock()
+
+	if seg.index == nil {
+		var reached uint64
+		if seg.index, reached, err = j.buildIndex(seg, last); reached < txid {
+			return seg, at, 0, err
+		}
+		if err == nil {
+			j.remember(shared, seg.index)
+		}
+	}
+	before := seg.index.upTo(txid)
+	return seg, before[len(before)-1], last, nil
+}
+
+// buildIndex reads a closed segment up to last, or as far as it is sound.
+func (j *Journal) buildIndex(seg segment, last uint64) (x index, reached uint64, err error) {
+	s, err := j.scan(seg.header, seg.size, seg.start())
+	if err != nil {
+		return nil, 0, err
+	}
+	defer s.close()
+	s.borrow = true
+	for s.txid <= last {
+		e, offset, err := s.next()
+		if err != nil {
+			return x, s.txid - 1, err
+		}
+		x = x.with(e, offset)
+	}
+	return x, last, nil
+}
+
+func (j *Journal) remember(s *segment, x index) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if s.index == nil && s != j.active() {
+		s.index = x
+		j.keepIndex(s)
+	}
+}
+
+func (j *Journal) keepIndex(s *segment) {
+	j.indexed = append(j.indexed, s)
+	if len(j.indexed) > maxIndexed {
+		j.indexed[0].index = nil
+		j.indexed = j.indexed[1:]
+	}
+}
+
+// Verify reads every byte of the segment that starts at first.
+func (j *Journal) Verify(first uint64) error {
+	j.mu.Lock()
+	i := j.find(first)
+	if i < 0 {
+		j.mu.Unlock()
+		return ErrTrimmed
+	}
+	seg, last := *j.segments[i], j.lastOf(i)
+	j.mu.Unlock()
+	s, err := j.scan(seg.header, seg.size, seg.start())
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	s.borrow = true
+	for err == nil {
+		_, _, err = s.next()
+	}
+	if _, damaged := errors.AsType[*DamageError](err); !damaged || s.txid != last+1 {
+		return err
+	}
+	if blank, _, failed := s.rest(); blank || failed != nil {
+		return failed
+	}
+	return err
+}
