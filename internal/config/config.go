@@ -1,0 +1,129 @@
+// Package config is the settings of a node, and the reading of them from
+// flags, the environment and a TOML file, which override one another in that
+// order.
+//
+// Each setting is defined once, as a flag, so all three sources take the same
+// names and the same text. A name that is not known is reported with the
+// nearest one that is, and no error quotes a secret.
+package config
+
+import (
+	"io"
+	"log/slog"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/units"
+)
+
+// Role says whether a node votes.
+type Role string
+
+// The roles.
+const (
+	RoleVoter  Role = "voter"
+	RoleBackup Role = "backup"
+)
+
+// LogFormat is the form of log lines.
+type LogFormat string
+
+// The log formats.
+const (
+	LogText LogFormat = "text"
+	LogJSON LogFormat = "json"
+)
+
+// CoordRaft selects the embedded coordination provider.
+const CoordRaft = "raft"
+
+// Config is all that an operator can set. The flags in settings.go say what
+// each field means.
+type Config struct {
+	Data        string
+	Listen      string
+	AdminListen string
+	Advertise   string
+	ExpectSite  ids.Site
+	Site        string
+	Node        string
+	Join        string
+	Role        Role
+	Groups      int
+	Replicas    int
+	Coord       string
+
+	SegmentSize    int64
+	ImageEvery     time.Duration
+	ImageEveryTxns uint64
+	KeepImages     int
+	KeepHistory    time.Duration
+	CleanEvery     time.Duration
+
+	TLSCert        string
+	TLSKey         string
+	TLSCA          string
+	Domains        []string
+	Region         string
+	TrustedProxies []netip.Prefix
+	MaxConnections int
+	// Memory is zero to follow the container or the machine.
+	Memory    int64
+	AccessLog string
+	PluginDir string
+	LogLevel  slog.Level
+	LogFormat LogFormat
+
+	// RootKey is zero if the environment gave none: see EnsureRootKey.
+	RootKey Credentials
+
+	// What is made at start.
+	Buckets   []Bucket
+	Keys      []Key
+	Listeners []Listener
+	Peers     []Peer
+}
+
+// Default returns the settings of a node that is told nothing.
+func Default() Config {
+	return Config{
+		Data:           "./tarn-data",
+		Listen:         "127.0.0.1:9000",
+		Role:           RoleVoter,
+		Groups:         4,
+		Replicas:       3,
+		Coord:          CoordRaft,
+		SegmentSize:    64 * units.MiB,
+		ImageEvery:     time.Hour,
+		ImageEveryTxns: 1_000_000,
+		KeepImages:     2,
+		KeepHistory:    24 * time.Hour,
+		CleanEvery:     time.Minute,
+		Region:         "us-east-1",
+		MaxConnections: 10_000,
+		LogLevel:       slog.LevelInfo,
+		LogFormat:      LogText,
+	}
+}
+
+// Scheme returns "https" if the node serves TLS, else "http".
+func (c *Config) Scheme() string {
+	if c.TLSCert != "" {
+		return "https"
+	}
+	return "http"
+}
+
+// UsesZooKeeper reports whether Coord is a zk:// URL.
+func (c *Config) UsesZooKeeper() bool { return strings.HasPrefix(c.Coord, "zk://") }
+
+// Logger returns a logger of the chosen level and format.
+func (c *Config) Logger(w io.Writer) *slog.Logger {
+	options := &slog.HandlerOptions{Level: c.LogLevel}
+	if c.LogFormat == LogJSON {
+		return slog.New(slog.NewJSONHandler(w, options))
+	}
+	return slog.New(slog.NewTextHandler(w, options))
+}
