@@ -1,0 +1,296 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/coord"
+	"github.com/tarn-store/tarn/internal/refusal"
+)
+
+// controlTimeout bounds one of the operator's requests.
+const controlTimeout = 10 * time.Second
+
+// Add makes a feed, with a cursor in each group that it covers.
+func (m *Manager) Add(ctx context.Context, spec Spec, from Start) error {
+	if err := spec.check(); err != nil {
+		return err
+	}
+	return m.redefine(ctx, spec.Name, func(ctx context.Context, a *coord.Agreement) error {
+		all, err := m.cfg.Store.List(ctx, coord.KindFeed)
+		if err != nil {
+			return err
+		}
+		for _, fact := range all {
+			if fact.Name == spec.Name {
+				def, _ := Definitions.Decode(fact)
+				return refusal.New(refusal.Conflict, "a %s named %s exists already; change it with set, or remove it first",
+					kindOrFeed(def.Value.Kind), spec.Name)
+			}
+		}
+		if len(all) >= MaxFeeds {
+			return refusal.New(refusal.InvalidRequest, "a site can have %d listeners and peers; remove one first", MaxFeeds)
+		}
+		a.If = append(a.If, Definitions.At(spec.Name, 0))
+		return m.place(ctx, a, Feed{Spec: spec}, from)
+	})
+}
+
+// Set changes a feed and keeps its cursors. The edit may run more than once.
+// Only Seek can change which groups a feed covers.
+func (m *Manager) Set(ctx context.Context, kind Kind, name string, edit func(*Spec) error) error {
+	return m.redefine(ctx, name, func(ctx context.Context, a *coord.Agreement) error {
+		was, f, err := m.edit(ctx, a, kind, name, edit)
+		if err != nil {
+			return err
+		}
+		if f.System != was.System {
+			return refusal.New(refusal.InvalidRequest, "%s %s cannot keep its place if it is to read other groups; remove it and add it again", kind, name)
+		}
+		a.Put = append(a.Put, m.definition(f))
+		return nil
+	})
+}
+
+// SetPaused pauses or resumes a feed. A paused feed holds its backlog.
+func (m *Manager) SetPaused(ctx context.Context, kind Kind, name string, paused bool) error {
+	return m.Set(ctx, kind, name, func(s *Spec) error {
+		s.Paused = paused
+		return nil
+	})
+}
+
+// Seek places a feed's cursors anew, under a new generation, which forgets any
+// gap. If edit is not nil, it changes the feed in the same step.
+func (m *Manager) Seek(ctx context.Context, kind Kind, name string, to Start, edit func(*Spec) error) error {
+	return m.redefine(ctx, name, func(ctx context.Context, a *coord.Agreement) error {
+		_, f, err := m.edit(ctx, a, kind, name, edit)
+		if err != nil {
+			return err
+		}
+		return m.place(ctx, a, f, to)
+	})
+}
+
+// Remove deletes a feed and its cursors, which frees what it held. It works on
+// a feed whose facts are unreadable too.
+func (m *Manager) Remove(ctx context.Context, kind Kind, name string) error {
+	if CheckName(name) != nil {
+		return notFound(kind, name)
+	}
+	return m.redefine(ctx, name, func(ctx context.Context, a *coord.Agreement) error {
+		fact, err := m.cfg.Store.Get(ctx, Definitions.Key(name))
+		if err != nil {
+			return err
+		}
+		if def, err := Definitions.Decode(fact); fact.Version == 0 || err == nil && def.Value.Kind != kind {
+			return notFound(kind, name)
+		}
+		a.If = append(a.If, Definitions.At(name, fact.Version))
+		a.Delete = append(a.Delete, fact.Key)
+		for _, group := range m.groups {
+			a.Delete = append(a.Delete, Cursors.Key(CursorName(name, group)))
+		}
+		return nil
+	})
+}
+
+// AcceptGaps forgets the entries that a feed has lost, so that it no longer
+// shows as overrun. Its cursors stay where they are.
+func (m *Manager) AcceptGaps(ctx context.Context, kind Kind, name string) error {
+	return m.agree(ctx, func(ctx context.Context, a *coord.Agreement) error {
+		def, err := m.get(ctx, kind, name)
+		if err != nil {
+			return err
+		}
+		for _, group := range m.Groups(def.Value.Spec) {
+			row, err := Cursors.Get(ctx, m.cfg.Store, CursorName(name, group))
+			if err != nil {
+				return err
+			}
+			if row.Value.Lost != (Gap{}) {
+				row.Value.Lost = Gap{}
+				a.If = append(a.If, Cursors.At(row.Name, row.Version))
+				a.Put = append(a.Put, Cursors.Fact(row.Name, row.Value))
+			}
+		}
+		return nil
+	})
+}
+
+// Get returns a feed as the coordination store has it now.
+func (m *Manager) Get(ctx context.Context, kind Kind, name string) (f Feed, err error) {
+	err = within(ctx, controlTimeout, func(ctx context.Context) error {
+		def, err := m.get(ctx, kind, name)
+		if err == nil {
+			f, err = m.open(def)
+		}
+		return err
+	})
+	return f, asRefusal(err)
+}
+
+// Known returns the feeds of one kind as this node last learned them, by name.
+// It never waits. Credentials that cannot be opened are left out.
+func (m *Manager) Known(kind Kind) []Feed {
+	var feeds []Feed
+	defs, _ := Definitions.Known(m.cfg.Store) // Status reports the unreadable.
+	for _, def := range defs {
+		if def.Value.Kind == kind {
+			f, _ := m.open(def)
+			feeds = append(feeds, f)
+		}
+	}
+	return feeds
+}
+
+func (m *Manager) get(ctx context.Context, kind Kind, name string) (coord.Row[Definition], error) {
+	if CheckName(name) != nil {
+		return coord.Row[Definition]{}, notFound(kind, name)
+	}
+	def, err := Definitions.Get(ctx, m.cfg.Store, name)
+	if err == nil && (def.Version == 0 || def.Value.Kind != kind) {
+		err = notFound(kind, name)
+	}
+	return def, err
+}
+
+// edit reads a feed, makes the agreement depend on it, and applies an edit.
+func (m *Manager) edit(ctx context.Context, a *coord.Agreement, kind Kind, name string, edit func(*Spec) error) (was, now Feed, err error) {
+	def, err := m.get(ctx, kind, name)
+	if err != nil {
+		return was, now, err
+	}
+	if was, err = m.open(def); err != nil {
+		return was, now, err
+	}
+	a.If = append(a.If, Definitions.At(name, def.Version))
+	now = was
+	if edit != nil {
+		if err := edit(&now.Spec); err != nil {
+			return was, now, err
+		}
+	}
+	now.Name, now.Kind = name, kind
+	return was, now, now.check()
+}
+
+func (m *Manager) open(def coord.Row[Definition]) (Feed, error) {
+	f := def.Value.Feed
+	f.Name = def.Name
+	if len(def.Value.Sealed) == 0 {
+		return f, nil
+	}
+	plain, err := m.cfg.Secret.Open(SealPurpose(f.Name), def.Value.Sealed)
+	if err != nil {
+		return f, refusal.New(refusal.InvalidRequest,
+			"the credentials of %s %s were not sealed by this site; remove it and add it again", f.Kind, f.Name)
+	}
+	f.Credentials = plain
+	return f, nil
+}
+
+func (m *Manager) definition(f Feed) coord.Fact {
+	def := Definition{Feed: f}
+	if len(f.Credentials) > 0 {
+		def.Sealed = m.cfg.Secret.Seal(SealPurpose(f.Name), f.Credentials)
+	}
+	return Definitions.Fact(f.Name, def)
+}
+
+// place adds to an agreement a feed's definition and fresh cursors, under the
+// next generation, on condition that no floor has moved meanwhile.
+func (m *Manager) place(ctx context.Context, a *coord.Agreement, f Feed, at Start) error {
+	groups := m.Groups(f.Spec)
+	records := make([]coord.Row[Retention], len(groups))
+	for i, group := range groups {
+		var err error
+		if records[i], err = Retentions.Get(ctx, m.cfg.Store, group); err != nil {
+			return err
+		}
+		f.Generation = max(f.Generation, records[i].Value.Generation)
+	}
+	f.Generation++
+	a.Put = append(a.Put, m.definition(f))
+	for i, group := range groups {
+		record := records[i]
+		p, err := m.Find(ctx, group, at)
+		if err != nil {
+			return err
+		}
+		// A time before what is kept starts with the oldest entry.
+		txid := min(max(p.Txid, record.Value.Floor), p.Head)
+		name := CursorName(f.Name, group)
+		record.Value.Generation = f.Generation
+		a.If = append(a.If, Retentions.At(group, record.Version))
+		a.Put = append(a.Put, Retentions.Fact(group, record.Value), Cursors.Fact(name, Cursor{
+			Position: Position{Txid: txid}, Generation: f.Generation, Era: m.cfg.Era, Progress: at.Progress,
+			Counts: m.countsOf(f.Name, group),
+		}))
+	}
+	for _, group := range m.groups {
+		if !f.Covers(group) {
+			a.Delete = append(a.Delete, Cursors.Key(CursorName(f.Name, group)))
+		}
+	}
+	return nil
+}
+
+// countsOf returns the totals that a new cursor carries on from the old.
+func (m *Manager) countsOf(feed, group string) Counts {
+	known, exists := m.knownCursors()[CursorName(feed, group)]
+	if r := m.runner(feed, group); exists && r != nil {
+		if c, ok := r.cursor(); ok {
+			return c.Counts
+		}
+	}
+	return known.Value.Counts
+}
+
+// redefine agrees on a change of a feed, and waits until the nodes act on it.
+func (m *Manager) redefine(ctx context.Context, name string, build func(context.Context, *coord.Agreement) error) error {
+	if err := m.agree(ctx, build); err != nil {
+		return err
+	}
+	m.reconcile()
+	askOthers[struct{}](ctx, m, methodRefresh, name)
+	return nil
+}
+
+// agree builds and proposes an agreement, and again if someone else came first.
+func (m *Manager) agree(ctx context.Context, build func(context.Context, *coord.Agreement) error) error {
+	return asRefusal(within(ctx, controlTimeout, func(ctx context.Context) error {
+		for backoff := (Backoff{}); ; {
+			var a coord.Agreement
+			if err := build(ctx, &a); err != nil || len(a.Put)+len(a.Delete) == 0 {
+				return err
+			}
+			if err := m.cfg.Store.Propose(ctx, a); !errors.Is(err, coord.ErrConflict) {
+				return err
+			}
+			if err := backoff.Wait(ctx); err != nil {
+				return err
+			}
+		}
+	}))
+}
+
+func asRefusal(err error) error {
+	if errors.Is(err, coord.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded) {
+		return refusal.New(refusal.ServiceUnavailable,
+			"%v; a change may or may not have been made, so look before you try again", err)
+	}
+	return err
+}
+
+func notFound(kind Kind, name string) error {
+	return refusal.New(refusal.NotFound, "there is no %s named %q; `tarn %s list` shows them", kind, name, kind)
+}
+
+func kindOrFeed(kind Kind) string {
+	if kind == "" {
+		return "feed"
+	}
+	return string(kind)
+}

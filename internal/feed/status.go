@@ -1,0 +1,210 @@
+package feed
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/coord"
+)
+
+// State says how a feed is doing.
+type State string
+
+// The states. Where several apply, a feed shows the last.
+const (
+	OK      State = "ok"
+	Syncing State = "syncing"
+	Failing State = "failing"
+	Paused  State = "paused"
+	Overrun State = "overrun"
+)
+
+// Status is how one feed is doing across the site.
+type Status struct {
+	// Feed has no credentials.
+	Feed  Feed
+	State State
+	// LagTxns, HeldBytes and Counts are sums over the groups, and Lag the greatest.
+	LagTxns   uint64
+	Lag       time.Duration
+	HeldBytes int64
+	Counts    Counts
+	LastError string
+	Cursors   []CursorStatus
+}
+
+// CursorStatus is how a feed is doing in one group.
+type CursorStatus struct {
+	Group string `json:"group"`
+	// Cursor is the owner's, if Live, which is ahead of the saved one.
+	Cursor
+	Live bool `json:"live"`
+	// Segment and Offset say where the cursor is in the journal's files.
+	Segment string `json:"segment"`
+	Offset  int64  `json:"offset"`
+	LagTxns uint64 `json:"lag_txns"`
+	// Lag is the age of the oldest change that the feed is not done with.
+	Lag       time.Duration `json:"lag"`
+	HeldBytes int64         `json:"held_bytes"`
+	Error     string        `json:"error"`
+	// Rejected says that the error is about one event.
+	Rejected bool `json:"rejected"`
+}
+
+// report is what an owner says of one cursor.
+type report struct {
+	Feed   string       `json:"feed"`
+	Status CursorStatus `json:"status"`
+}
+
+// Status returns every feed's status, by name. It asks the owners of the
+// cursors, and works from what this node knows where they do not answer.
+func (m *Manager) Status(ctx context.Context) []Status {
+	facts := m.cfg.Store.Known(coord.KindFeed)
+	if len(facts) == 0 {
+		return nil
+	}
+	live := make(map[string]CursorStatus)
+	for _, r := range slices.Concat(append(askOthers[[]report](ctx, m, methodReport, struct{}{}), m.reports())...) {
+		name := CursorName(r.Feed, r.Status.Group)
+		if other, ok := live[name]; !ok || cmp.Or(cmp.Compare(r.Status.Generation, other.Generation), cmp.Compare(r.Status.Epoch, other.Epoch)) > 0 {
+			live[name] = r.Status
+		}
+	}
+	known := m.knownCursors()
+	all := make([]Status, len(facts))
+	for i, fact := range facts {
+		def, err := Definitions.Decode(fact)
+		s := &all[i]
+		s.Feed = def.Value.Feed
+		s.Feed.Name = fact.Name
+		if err != nil {
+			s.State, s.LastError = Failing, err.Error()
+			continue
+		}
+		for _, group := range m.Groups(s.Feed.Spec) {
+			name := CursorName(fact.Name, group)
+			stored, exists := known[name]
+			c, ok := live[name]
+			if !ok || c.Generation != s.Feed.Generation {
+				c = m.measure(group, stored.Value)
+			}
+			if !exists {
+				c.Error = group + ": " + errNoCursor.Error()
+			}
+			// The owner learns that a gap was accepted only when it next saves.
+			c.Lost = stored.Value.Lost
+			s.Cursors = append(s.Cursors, c)
+		}
+		s.sum()
+	}
+	return all
+}
+
+// StatusOf returns one feed's status.
+func (m *Manager) StatusOf(ctx context.Context, kind Kind, name string) (Status, error) {
+	for _, s := range m.Status(ctx) {
+		if s.Feed.Name == name && s.Feed.Kind == kind {
+			return s, nil
+		}
+	}
+	return Status{}, notFound(kind, name)
+}
+
+func (s *Status) sum() {
+	var lost, syncing bool
+	for _, c := range s.Cursors {
+		s.LagTxns += c.LagTxns
+		s.Lag = max(s.Lag, c.Lag)
+		s.HeldBytes += c.HeldBytes
+		s.Counts.add(c.Counts)
+		if s.LastError == "" || c.Rejected {
+			s.LastError = c.Error
+		}
+		lost = lost || c.Lost != Gap{}
+		syncing = syncing || len(c.Progress) > 0
+	}
+	switch {
+	case lost:
+		s.State, s.LastError = Overrun, s.describeGaps()
+	case s.Feed.Paused:
+		s.State = Paused
+	case s.LastError != "":
+		s.State = Failing
+	case syncing:
+		s.State = Syncing
+	default:
+		s.State = OK
+	}
+}
+
+func (s *Status) describeGaps() string {
+	var gaps []string
+	for _, c := range s.Cursors {
+		if c.Lost != (Gap{}) {
+			gaps = append(gaps, fmt.Sprintf("txids %d to %d of %s", c.Lost.From, c.Lost.To, c.Group))
+		}
+	}
+	text := "the backlog was given up: lost " + strings.Join(gaps, ", ")
+	if s.LastError != "" {
+		text += "; now failing: " + s.LastError
+	}
+	return text
+}
+
+// reports describes the cursors that this node owns.
+func (m *Manager) reports() []report {
+	m.mu.Lock()
+	runners := slices.Collect(maps.Values(m.runners))
+	m.mu.Unlock()
+	var reports []report
+	for _, r := range runners {
+		c, started := r.cursor()
+		r.mu.Lock()
+		failure := r.failure
+		r.mu.Unlock()
+		if !started && failure == nil {
+			continue
+		}
+		c.Generation, c.Owner, c.Epoch = r.generation, m.cfg.Self, r.epoch
+		status := m.measure(r.group, c)
+		status.Live = true
+		if failure != nil {
+			status.Error, status.Rejected = failure.Error(), errors.Is(failure, ErrRejected)
+		}
+		reports = append(reports, report{r.name, status})
+	}
+	return reports
+}
+
+// measure finds a cursor's backlog, if this node holds the group.
+func (m *Manager) measure(group string, c Cursor) CursorStatus {
+	s := CursorStatus{Group: group, Cursor: c}
+	journal := m.cfg.Journals.Journal(group)
+	if journal == nil {
+		return s
+	}
+	s.Segment, s.Offset = journal.Locate(c.Txid)
+	applied := journal.Applied()
+	if applied <= c.Txid {
+		return s
+	}
+	s.LagTxns, s.HeldBytes = applied-c.Txid, journal.BytesAfter(c.Txid)
+	// Raft's own entries have no time, so look a little further than one entry.
+	// The feed itself reports a journal that cannot be read.
+	entries, _ := journal.Read(c.Txid+1, 1<<10)
+	if n := len(entries); n > 0 && entries[n-1].Change == nil {
+		more, _ := journal.Read(entries[n-1].Txid+1, 1)
+		entries = append(entries, more...)
+	}
+	if i := slices.IndexFunc(entries, func(e Entry) bool { return e.Change != nil }); i >= 0 {
+		s.Lag = max(m.cfg.Now().Sub(time.Unix(0, entries[i].Change.Time)), 0)
+	}
+	return s
+}
