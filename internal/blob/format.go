@@ -42,7 +42,7 @@ const (
 
 	// bufferSize is large enough to make system calls rare, and small enough to
 	// stay in the core's cache between being read, summed and written.
-	bufferSize = 4 * chunkSize
+	bufferSize = 8 * chunkSize
 )
 
 var (

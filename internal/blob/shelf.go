@@ -2,6 +2,7 @@ package blob
 
 import (
 	"encoding/hex"
+	"maps"
 	"path/filepath"
 	"sync"
 
@@ -9,7 +10,11 @@ import (
 	"github.com/tarn-store/tarn/internal/ids"
 )
 
-const fanOut = 256
+const (
+	fanOut = 256
+	// inherited stands for the names that an earlier process may not have synced.
+	inherited = 1
+)
 
 // shelfOf picks the byte of the birth time that moves on every 4.3 seconds.
 // Concurrent writers thus meet in one directory and share its syncs, while over
@@ -29,12 +34,14 @@ type shelf struct {
 	added   uint64     // counts the names added
 	synced  uint64     // how many of those are durable
 	syncing bool
-	used    *Usage // nil until asked for
+	recent  map[ids.Body]uint64 // the count at which each name not yet durable was added
+	used    *Usage              // nil until asked for
 }
 
 func (s *shelf) init(fsys disk.FS, dir string) {
 	s.fsys, s.dir, s.idle.L = fsys, dir, &s.mu
-	s.added = 1 // whatever an earlier process did not get to sync
+	s.recent = map[ids.Body]uint64{}
+	s.added = inherited
 }
 
 func (s *shelf) path(id ids.Body) string { return s.dir + string(filepath.Separator) + id.String() }
@@ -49,6 +56,7 @@ func (s *shelf) change(id ids.Body, adds bool, do func(name string) error) error
 			return err
 		}
 		s.added++
+		s.recent[id] = s.added
 	}
 	if s.used != nil {
 		s.used.add(s.usageOf(name), -1)
@@ -71,12 +79,12 @@ func (s *shelf) make() error {
 	return nil
 }
 
-// sync makes the names added so far durable. All who arrive during one sync
-// share the next.
-func (s *shelf) sync() error {
+// sync makes the name of a blob durable. All who arrive during one sync share
+// the next.
+func (s *shelf) sync(id ids.Body) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for want := s.added; s.synced < want; {
+	for want := max(s.recent[id], inherited); s.synced < want; {
 		if s.syncing {
 			s.idle.Wait()
 			continue
@@ -92,6 +100,7 @@ func (s *shelf) sync() error {
 			return err
 		}
 		s.synced = covered
+		maps.DeleteFunc(s.recent, func(_ ids.Body, at uint64) bool { return at <= covered })
 	}
 	return nil
 }

@@ -84,7 +84,7 @@ func (s *Store) Has(group string, id ids.Body, size int64) (bool, error) {
 		return false, ignoreMissing(err)
 	}
 	// Its writer may not have synced the name yet, or may have died first.
-	err = sh.sync()
+	err = sh.sync(id)
 	return err == nil, err
 }
 
@@ -101,7 +101,7 @@ func (s *Store) Link(fromGroup string, from ids.Body, toGroup string, to ids.Bod
 		return err
 	}
 	if sh.change(to, true, func(name string) error { return s.fsys.Link(source.name, name) }) == nil {
-		return sh.sync()
+		return sh.sync(to)
 	}
 	w, err := s.Create(toGroup)
 	if err != nil {

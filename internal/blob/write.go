@@ -138,7 +138,7 @@ func (w *Writer) Commit(id ids.Body) error {
 		return err
 	}
 	w.temp = ""
-	return sh.sync()
+	return sh.sync(id)
 }
 
 // Abort removes the blob, unless it was committed.
