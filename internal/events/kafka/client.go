@@ -1,0 +1,183 @@
+package kafka
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tarn-store/tarn/internal/events/sinkconf"
+)
+
+// client is a Kafka client that gives up. Left alone, franz-go retries for ever
+// and says nothing, so an outage would have no cause to show. A client is
+// closed after its first error, since that alone drops the records it has sent.
+type client struct {
+	*kgo.Client
+	timeout time.Duration
+	// trouble is the latest failure to reach a broker.
+	trouble atomic.Pointer[error]
+	closing sync.Once
+}
+
+func (c *config) newClient(dial sinkconf.DialFunc, more ...kgo.Opt) (*client, error) {
+	var tlsConfig *tls.Config
+	var err error
+	if c.tls != nil {
+		if tlsConfig, err = c.tls.Config(); err != nil {
+			return nil, err
+		}
+	}
+	cl := &client{timeout: c.timeout}
+	options := append([]kgo.Opt{
+		kgo.SeedBrokers(c.brokers...),
+		kgo.ClientID("tarn"),
+		kgo.Dialer(func(ctx context.Context, _, address string) (net.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, c.timeout)
+			defer cancel()
+			return connect(ctx, dial, address, tlsConfig)
+		}),
+		kgo.WithHooks(cl),
+		kgo.DisableClientMetrics(),
+		kgo.MetadataMinAge(250 * time.Millisecond),
+		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(time.Duration(tries)*20*time.Millisecond, time.Second) }),
+		kgo.RequestRetries(5 + len(c.brokers)),
+		// Nothing leaves before the whole batch is queued, so a record cannot be
+		// queued behind one that has already failed, and overtake it.
+		kgo.ManualFlushing(),
+		kgo.MaxBufferedRecords(c.plan.Batch + 1),
+		kgo.StopProducerOnDataLossDetected(),
+		kgo.ProducerBatchCompression(c.compression, kgo.NoCompression()),
+		kgo.ProducerBatchMaxBytes(int32(c.maxBytes)),
+		kgo.RecordPartitioner(partitioner{events: c.topic}),
+	}, more...)
+	if c.sasl != nil {
+		options = append(options, kgo.SASL(c.sasl))
+	}
+	if c.versions != nil {
+		options = append(options, kgo.MaxVersions(c.versions))
+	}
+	if cl.Client, err = kgo.NewClient(options...); err != nil {
+		return nil, err
+	}
+	return cl, nil
+}
+
+func connect(ctx context.Context, dial sinkconf.DialFunc, address string, config *tls.Config) (net.Conn, error) {
+	conn, err := dial.TCP(ctx, address)
+	if err != nil || config == nil {
+		return conn, err
+	}
+	config = config.Clone()
+	config.ServerName, _, _ = net.SplitHostPort(address)
+	secured := tls.Client(conn, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return secured, nil
+}
+
+// partitioner places events as Kafka's own producer does, by the murmur2 hash of
+// the key, and all else in partition 0.
+type partitioner struct{ events string }
+
+func (p partitioner) ForTopic(topic string) kgo.TopicPartitioner {
+	if topic == p.events {
+		return kgo.StickyKeyPartitioner(nil).ForTopic(topic)
+	}
+	return kgo.ManualPartitioner().ForTopic(topic)
+}
+
+// OnBrokerConnect implements kgo.HookBrokerConnect.
+func (cl *client) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	if err != nil && !errors.Is(err, context.Canceled) {
+		cl.trouble.Store(&err)
+	}
+}
+
+func (cl *client) close() { cl.closing.Do(cl.Close) }
+
+// guard runs work, and closes the client under it if the context ends or the
+// timeout passes between two calls of progress.
+func (cl *client) guard(ctx context.Context, work func(ctx context.Context, progress func()) error) error {
+	errStalled := errors.New("stalled")
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(ctx, cl.close)()
+	watchdog := time.AfterFunc(cl.timeout, func() { cancel(errStalled) })
+	defer watchdog.Stop()
+
+	cl.trouble.Store(nil)
+	err := work(ctx, func() { watchdog.Reset(cl.timeout) })
+	if err == nil || ctx.Err() == nil {
+		return err
+	}
+	if !errors.Is(context.Cause(ctx), errStalled) {
+		return ctx.Err()
+	}
+	err = fmt.Errorf("no progress for %v (option timeout)", cl.timeout)
+	if trouble := cl.trouble.Load(); trouble != nil {
+		err = fmt.Errorf("%w: %w", err, *trouble)
+	}
+	return err
+}
+
+// findTopic is a new client's first request. Unlike a produce, it fails at once
+// and with the reason when the address, TLS or SASL is wrong.
+func (cl *client) findTopic(ctx context.Context, name string, autoCreate bool) error {
+	topic := kmsg.NewMetadataRequestTopic()
+	topic.Topic = &name
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics, request.AllowAutoTopicCreation = append(request.Topics, topic), autoCreate
+	return cl.guard(ctx, func(ctx context.Context, _ func()) error {
+		reply, err := request.RequestWith(ctx, cl)
+		if err != nil {
+			return err
+		}
+		if len(reply.Topics) != 1 {
+			return errors.New("the broker did not describe the topic")
+		}
+		// A topic that has just been made has no leader yet; producing waits for one.
+		if err := kerr.ErrorForCode(reply.Topics[0].ErrorCode); !errors.Is(err, kerr.LeaderNotAvailable) {
+			return err
+		}
+		return nil
+	})
+}
+
+// produce returns how many records from the start were acknowledged, and if not
+// all, why the next one was not.
+func (cl *client) produce(ctx context.Context, records []kgo.Record) (acknowledged int, err error) {
+	acknowledged = len(records)
+	err = cl.guard(ctx, func(ctx context.Context, progress func()) error {
+		// Promises run one at a time, but not in order across partitions.
+		var first error
+		var pending sync.WaitGroup
+		pending.Add(len(records))
+		for i := range records {
+			cl.Produce(ctx, &records[i], func(_ *kgo.Record, err error) {
+				if err != nil && i < acknowledged {
+					acknowledged, first = i, err
+				} else if err == nil && i%16 == 0 {
+					progress()
+				}
+				pending.Done()
+			})
+		}
+		// Flush fails only when the context ends. The client is then closed, which
+		// settles every promise.
+		_ = cl.Flush(ctx)
+		pending.Wait()
+		return first
+	})
+	return acknowledged, err
+}

@@ -1,0 +1,209 @@
+package kafka
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sort"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tarn-store/tarn/listener"
+)
+
+// transactionTimeout is how long a transaction that nobody fences, such as that
+// of a removed listener, can hold up the topic's read-committed consumers.
+const transactionTimeout = 30 * time.Second
+
+// onceSink delivers exactly once. Whenever it has no client, as at the start and
+// after any error, it fences first and then reads the stored position, so it
+// never has to know how an earlier transaction ended.
+//
+// That alone is safe. Epochs are for progress: they keep a deposed owner from
+// fencing the rightful one in turn.
+type onceSink struct {
+	*sink
+	// name is the transactional id, and the key of the position.
+	name  string
+	epoch uint64
+	// stored is the position in Kafka, as long as there is a client.
+	stored listener.Position
+}
+
+// mark is the value of a record in the position topic. This is a stored format.
+// One under the stream's name is its position, written with the events. One
+// under name+claimSuffix has only an epoch, and is outside any transaction.
+type mark struct {
+	Epoch uint64 `json:"epoch"`
+	listener.Position
+}
+
+const claimSuffix = "/owner"
+
+func newOnceSink(s *sink, stream listener.Stream) *onceSink {
+	name := fmt.Sprintf("tarn.%s.%s.%d.%s", stream.SiteID, stream.Listener, stream.Generation, stream.Group)
+	return &onceSink{sink: s, name: name, epoch: stream.Epoch}
+}
+
+func (s *onceSink) Resume(ctx context.Context) (listener.Position, error) {
+	s.disconnect()
+	if err := s.takeOver(ctx); err != nil {
+		s.disconnect()
+		return listener.Position{}, fmt.Errorf("kafka topic %s: %w", s.topic, err)
+	}
+	return s.stored, nil
+}
+
+func (s *onceSink) Send(ctx context.Context, batch []listener.Message) (int, error) {
+	return s.sendInRuns(ctx, batch, s.transact)
+}
+
+func (s *onceSink) transact(ctx context.Context, run []listener.Message) (int, error) {
+	if s.client == nil {
+		if err := s.takeOver(ctx); err != nil {
+			return 0, err
+		}
+	}
+	done := sort.Search(len(run), func(i int) bool { return run[i].Position.Compare(s.stored) > 0 })
+	if done == len(run) {
+		return done, nil
+	}
+	err := s.commit(ctx, run[done:])
+	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
+		// A transaction that timed out, or a deposed owner, looks just the same.
+		if _, ownerErr := s.claim(ctx, kgo.ReadUncommitted()); errors.Is(ownerErr, listener.ErrFenced) {
+			err = ownerErr
+		}
+	}
+	if err != nil {
+		return done, err
+	}
+	return len(run), nil
+}
+
+func (s *onceSink) commit(ctx context.Context, run []listener.Message) error {
+	last := run[len(run)-1].Position
+	if err := s.client.BeginTransaction(); err != nil {
+		return err
+	}
+	if _, err := s.client.produce(ctx, append(s.records(run), s.record(s.name, last))); err != nil {
+		return err
+	}
+	err := s.client.guard(ctx, func(ctx context.Context, _ func()) error { return s.client.EndTransaction(ctx, kgo.TryCommit) })
+	if err == nil {
+		s.stored = last
+	}
+	return err
+}
+
+func (s *onceSink) record(key string, p listener.Position) kgo.Record {
+	value := fmt.Appendf(nil, `{"epoch":%d,"txid":%d,"item":%d}`, s.epoch, p.Txid, p.Item)
+	return kgo.Record{Topic: s.positionTopic, Key: []byte(key), Value: value}
+}
+
+func (s *onceSink) takeOver(ctx context.Context) (err error) {
+	if err := s.connect(ctx, kgo.TransactionalID(s.name), kgo.TransactionTimeout(transactionTimeout)); err != nil {
+		return err
+	}
+	if err := s.ensurePositionTopic(ctx); err != nil {
+		return fmt.Errorf("position topic %s, which must be compacted and have one partition: %w", s.positionTopic, err)
+	}
+	// The last owner may have left a transaction open, which would block a read
+	// of committed records until it is fenced.
+	if _, err := s.claim(ctx, kgo.ReadUncommitted()); err != nil {
+		return err
+	}
+	err = s.client.guard(ctx, func(ctx context.Context, _ func()) error {
+		_, _, err := s.client.ProducerID(ctx)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("starting transactions as %s: %w", s.name, err)
+	}
+	s.stored, err = s.claim(ctx, kgo.ReadCommitted())
+	return err
+}
+
+// claim announces this owner's epoch, and reads the position topic as far as
+// that record: the one sure sign of having seen all that came before. It returns
+// the last position there, or ErrFenced if there is a later owner.
+func (s *onceSink) claim(ctx context.Context, isolation kgo.IsolationLevel) (last listener.Position, err error) {
+	cl, err := s.newClient(s.dial, kgo.FetchIsolationLevel(isolation), kgo.FetchMaxWait(250*time.Millisecond))
+	if err != nil {
+		return last, err
+	}
+	defer cl.close()
+	claim := []kgo.Record{s.record(s.name+claimSuffix, listener.Position{})}
+	if _, err := cl.produce(ctx, claim); err != nil {
+		return last, fmt.Errorf("writing to %s: %w", s.positionTopic, err)
+	}
+	cl.AddConsumePartitions(map[string]map[int32]kgo.Offset{s.positionTopic: {0: kgo.NewOffset().AtStart()}})
+	err = cl.guard(ctx, func(ctx context.Context, progress func()) error {
+		for ; ; progress() {
+			fetches := cl.PollFetches(ctx)
+			if err := fetches.Err(); err != nil {
+				return err
+			}
+			for r := range fetches.RecordsAll() {
+				if err := s.learn(r, &last); err != nil || r.Offset >= claim[0].Offset {
+					return err
+				}
+			}
+		}
+	})
+	if err != nil {
+		return last, fmt.Errorf("reading %s: %w", s.positionTopic, err)
+	}
+	return last, nil
+}
+
+func (s *onceSink) learn(r *kgo.Record, last *listener.Position) error {
+	key := string(r.Key)
+	if key != s.name && key != s.name+claimSuffix {
+		return nil
+	}
+	var m mark
+	if err := json.Unmarshal(r.Value, &m); err != nil {
+		return fmt.Errorf("the record at offset %d is not a position, so events might repeat; `tarn listener seek` starts afresh: %w", r.Offset, err)
+	}
+	if m.Epoch > s.epoch {
+		return listener.ErrFenced
+	}
+	if key == s.name {
+		*last = m.Position
+	}
+	return nil
+}
+
+// ensurePositionTopic makes the topic itself, since one that the broker made
+// would drop an idle stream's position after a week.
+func (s *onceSink) ensurePositionTopic(ctx context.Context) error {
+	if err := s.client.findTopic(ctx, s.positionTopic, false); !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return err
+	}
+	topic := kmsg.NewCreateTopicsRequestTopic()
+	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = s.positionTopic, 1, -1 // the broker's default
+	topic.Configs = []kmsg.CreateTopicsRequestTopicConfig{
+		{Name: "cleanup.policy", Value: new("compact")},
+		// The newest segment is never compacted, and each new owner reads it all.
+		{Name: "segment.bytes", Value: new("52428800")},
+	}
+	request := kmsg.NewPtrCreateTopicsRequest()
+	request.Topics = append(request.Topics, topic)
+	return s.client.guard(ctx, func(ctx context.Context, _ func()) error {
+		reply, err := request.RequestWith(ctx, s.client)
+		if err != nil {
+			return err
+		}
+		for _, t := range reply.Topics {
+			if err := kerr.ErrorForCode(t.ErrorCode); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+				return fmt.Errorf("create it yourself, since Tarn could not: %w", err)
+			}
+		}
+		return nil
+	})
+}
