@@ -30,6 +30,16 @@ func (s *Stamp) VersionID() string {
 	return hex.EncodeToString(raw)
 }
 
+// StampOf is the reverse of VersionID. It returns nil for any other id.
+func StampOf(versionID string) *Stamp {
+	raw, err := hex.DecodeString(versionID)
+	if err != nil || len(raw) != 16 && len(raw) != 20 {
+		return nil
+	}
+	raw = append(raw, 0, 0, 0, 0)
+	return &Stamp{Time: int64(binary.BigEndian.Uint64(raw)), Site: binary.BigEndian.Uint64(raw[8:]), Step: binary.BigEndian.Uint32(raw[16:])}
+}
+
 // OriginID returns the id by which all sites know this content.
 func (b *Body) OriginID() []byte {
 	if len(b.GetOrigin()) > 0 {

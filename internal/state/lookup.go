@@ -1,0 +1,159 @@
+package state
+
+import (
+	"bytes"
+
+	"github.com/tarn-store/tarn/internal/change"
+)
+
+// Visible returns what a GET of the key gives, or nil.
+func (v View) Visible(bucket, key string) (*change.Object, error) {
+	return getRecord[change.Object](v, visibleKey(bucket, key))
+}
+
+// Hidden returns a version that is noncurrent or a delete marker, or nil.
+func (v View) Hidden(bucket, key, versionID string) (*change.Object, error) {
+	stamp, err := getRecord[change.Stamp](v, keyRow(tableVersion, bucket, key, versionID))
+	if stamp == nil {
+		return nil, err
+	}
+	return getRecord[change.Object](v, hiddenKey(bucket, key, stamp, versionID))
+}
+
+// NewestHidden returns up to n of the key's hidden versions, newest first.
+func (v View) NewestHidden(bucket, key string, n int) (found []*change.Object, err error) {
+	err = v.each(keyRow(tableHidden, bucket, key, ""), nil, func(_, value []byte) (bool, error) {
+		o, err := decode[change.Object](value)
+		found = append(found, o)
+		return len(found) < n, err
+	})
+	return found, err
+}
+
+// Version returns one version of a key, or the latest if versionID is empty.
+// It may be a delete marker, and is nil if there is none.
+func (v View) Version(bucket, key, versionID string) (*change.Object, error) {
+	o, err := v.Visible(bucket, key)
+	switch {
+	case err != nil || o != nil && (versionID == "" || versionID == o.VersionId):
+		return o, err
+	case versionID != "":
+		return v.Hidden(bucket, key, versionID)
+	}
+	newest, err := v.NewestHidden(bucket, key, 1)
+	if err != nil || len(newest) == 0 {
+		return nil, err
+	}
+	return newest[0], nil
+}
+
+// Tombstone returns when a version was last removed, or nil. It counts only if
+// the version is not there.
+func (v View) Tombstone(bucket, key, versionID string) (*change.Stamp, error) {
+	stamp, err := getRecord[change.Stamp](v, keyRow(tableTombstone, bucket, key, versionID))
+	if stamp.GetTime() < v.s.Marks().PrunedBefore {
+		return nil, err
+	}
+	return stamp, err
+}
+
+// Tombstone is a removed version.
+type Tombstone struct {
+	Key, VersionID string
+	Stamp          *change.Stamp
+}
+
+// Tombstones gives f those of a bucket in order, after the given key and
+// version, while it returns true. Some may have been outranked by a later write.
+func (v View) Tombstones(bucket, afterKey, afterVersion string, f func(Tombstone) bool) error {
+	from := append(keyRow(tableTombstone, bucket, afterKey, afterVersion), 0)
+	horizon := v.s.Marks().PrunedBefore
+	return v.each(inBucket(tableTombstone, bucket, 0), from, func(rest, value []byte) (bool, error) {
+		key, versionID := splitKey(rest)
+		stamp, err := decode[change.Stamp](value)
+		return err == nil && (stamp.Time < horizon || f(Tombstone{key, string(versionID), stamp})), err
+	})
+}
+
+// Upload returns an open upload, or nil.
+func (v View) Upload(bucket, key, id string) (*change.Upload, error) {
+	return getRecord[change.Upload](v, keyRow(tableUpload, bucket, key, id))
+}
+
+// Part returns one part of an upload, or nil.
+func (v View) Part(uploadID string, number uint32) (*change.Part, error) {
+	return getRecord[change.Part](v, partKey(uploadID, number))
+}
+
+// Parts returns up to limit parts of an upload, numbered above after.
+func (v View) Parts(uploadID string, after uint32, limit int) (parts []*change.Part, err error) {
+	err = v.each(partsPrefix(uploadID), append(partKey(uploadID, after), 0), func(_, value []byte) (bool, error) {
+		p, err := decode[change.Part](value)
+		parts = append(parts, p)
+		return len(parts) < limit, err
+	})
+	return parts, err
+}
+
+// Receipt returns what a rename with that client token did, or nil.
+func (v View) Receipt(bucket string, token []byte) (*change.Receipt, error) {
+	return getRecord[change.Receipt](v, receiptKey(bucket, token))
+}
+
+// Key returns an access key's record, which may be a tombstone, or nil.
+func (s *State) Key(accessKey string) (key *change.Key, err error) {
+	err = s.Read(func(v View) (err error) {
+		key, err = getRecord[change.Key](v, row(tableKey, accessKey))
+		return err
+	})
+	return key, err
+}
+
+// Keys returns the records of all access keys in order, tombstones included.
+func (s *State) Keys() (keys []*change.Key, err error) {
+	err = s.Read(func(v View) error {
+		return v.each([]byte{tableKey}, nil, func(_, value []byte) (bool, error) {
+			key, err := decode[change.Key](value)
+			keys = append(keys, key)
+			return true, err
+		})
+	})
+	return keys, err
+}
+
+// Fact is a row of the control group.
+type Fact struct {
+	Path  string
+	Value []byte
+	// Txid is that of its last write, or zero if there is no such fact.
+	Txid uint64
+}
+
+// Fact returns one fact.
+func (s *State) Fact(path string) (Fact, error) {
+	fact := Fact{Path: path}
+	err := s.Read(func(v View) error {
+		_, err := v.get(row(tableFact, path), fact.decode)
+		return err
+	})
+	return fact, err
+}
+
+// Facts returns the facts whose path starts with prefix, in order and as of one txid.
+func (s *State) Facts(prefix string) (facts []Fact, err error) {
+	err = s.Read(func(v View) error {
+		return v.each(row(tableFact, prefix), nil, func(rest, value []byte) (bool, error) {
+			fact := Fact{Path: prefix + string(rest)}
+			err := fact.decode(value)
+			facts = append(facts, fact)
+			return true, err
+		})
+	})
+	return facts, err
+}
+
+func (f *Fact) decode(value []byte) (err error) {
+	f.Txid, value, err = splitTxid(value)
+	f.Value = bytes.Clone(value)
+	return err
+}

@@ -1,0 +1,146 @@
+package state
+
+import (
+	"fmt"
+	"io"
+	"syscall"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-store/tarn/internal/disk"
+)
+
+const (
+	smallMemTable = 1 << 20
+	maxMemTable   = 16 << 20
+	// memTables is how many a state may have before writes stall.
+	memTables = 3
+	// retryPause keeps Pebble from retrying a failed flush or compaction in a hot loop.
+	retryPause = 100 * time.Millisecond
+	errNoSpace = syscall.ENOSPC
+)
+
+// Cache is the memory that a node's states share.
+type Cache struct {
+	blocks   *pebble.Cache
+	memTable uint64
+}
+
+// NewCache returns a cache of that size for a node with that many data groups.
+// Pebble charges memtables to it, so they are sized to leave room for blocks
+// even when all groups are busy.
+func NewCache(bytes int64, groups int) *Cache {
+	memTable := bytes / int64(max(groups, 1)*memTables)
+	return &Cache{blocks: pebble.NewCache(bytes), memTable: uint64(min(max(memTable, smallMemTable), maxMemTable))}
+}
+
+// Close releases the cache once its states are closed.
+func (c *Cache) Close() { c.blocks.Unref() }
+
+func (s *State) pebbleOptions() *pebble.Options {
+	o := &pebble.Options{
+		FS:               pebbleFS{s.opts.FS, s},
+		ReadOnly:         s.opts.ReadOnly,
+		ErrorIfNotExists: !s.opts.Create,
+		DisableWAL:       true,
+		// A stored format. Under an older one, values are silently not separated.
+		FormatMajorVersion:          pebble.FormatValueSeparation,
+		MemTableSize:                smallMemTable,
+		MemTableStopWritesThreshold: memTables,
+		L0StopWritesThreshold:       36,
+		LBaseMaxBytes:               256 << 20,
+		CompactionConcurrencyRange:  func() (int, int) { return 1, 2 },
+		Logger:                      pebbleLogger{s},
+		EventListener:               &pebble.EventListener{BackgroundError: s.backgroundError, DataCorruption: s.corruption},
+	}
+	if c := s.opts.Cache; c != nil {
+		o.Cache = c.blocks
+		if !s.opts.Small {
+			o.MemTableSize = c.memTable
+		}
+	}
+	o.TargetFileSizes[0] = 8 << 20
+	o.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	// Bodies are written once, to files of their own, and compactions move only
+	// their keys.
+	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
+		return pebble.ValueSeparationPolicy{
+			Enabled: true, MinimumSize: 1024, MaxBlobReferenceDepth: 100,
+			TargetGarbageRatio: 0.2, RewriteMinimumAge: time.Second,
+		}
+	}
+	return o
+}
+
+// backgroundError lets Pebble retry where there is hope, and otherwise breaks
+// the state: after a failed write or sync nothing is known of the disk.
+func (s *State) backgroundError(err error) {
+	switch {
+	case s.life.Err() != nil:
+		return
+	case disk.IsFull(err):
+		s.diskFull.Notify()
+	case !pebble.IsCorruptionError(err):
+		s.fail(fmt.Errorf("%s: %w", s.opts.Dir, err))
+	}
+	time.Sleep(retryPause)
+}
+
+func (s *State) corruption(info pebble.DataCorruptionInfo) { s.damaged(info.Path, info.Details) }
+
+// damaged counts damage, and logs it ever more rarely.
+func (s *State) damaged(path string, cause error) {
+	if n := s.damage.Add(1); n&(n-1) == 0 {
+		s.opts.Logger.Error("the state is damaged; run tarn check", "file", path, "error", cause, "times", n)
+	}
+}
+
+// halt is for where Pebble would end the process. It must not return, so the
+// goroutine stays here while the node stops in order.
+func (s *State) halt(err error) {
+	s.fail(fmt.Errorf("%s: %w", s.opts.Dir, err))
+	select {}
+}
+
+type pebbleLogger struct{ s *State }
+
+func (pebbleLogger) Infof(string, ...any) {}
+
+func (l pebbleLogger) Errorf(format string, args ...any) {
+	l.s.opts.Logger.Warn(fmt.Sprintf(format, args...))
+}
+
+func (l pebbleLogger) Fatalf(format string, args ...any) { l.s.halt(fmt.Errorf(format, args...)) }
+
+// pebbleFS takes no lock, since the node holds one on the whole data directory
+// and tools must change nothing.
+type pebbleFS struct {
+	disk.FS
+	s *State
+}
+
+func (pebbleFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
+
+func (f pebbleFS) OpenDir(name string) (vfs.File, error) {
+	dir, err := f.FS.OpenDir(name)
+	if err != nil || name != f.s.opts.Dir {
+		return dir, err
+	}
+	return stateDir{dir, f.s}, nil
+}
+
+// stateDir halts where Pebble would panic.
+type stateDir struct {
+	vfs.File
+	s *State
+}
+
+func (d stateDir) Sync() error {
+	if err := d.File.Sync(); err != nil {
+		d.s.halt(err)
+	}
+	return nil
+}
