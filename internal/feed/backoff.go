@@ -4,6 +4,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"github.com/tarn-store/tarn/internal/wake"
 )
 
 const (
@@ -21,11 +23,4 @@ func (b *Backoff) Next() time.Duration {
 }
 
 // Wait pauses for Next, or until the context ends.
-func (b *Backoff) Wait(ctx context.Context) error {
-	select {
-	case <-time.After(b.Next()):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
+func (b *Backoff) Wait(ctx context.Context) error { return wake.Sleep(ctx, b.Next()) }

@@ -3,9 +3,11 @@ package feed
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"github.com/tarn-store/tarn/internal/coord"
+	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/refusal"
 )
 
@@ -38,17 +40,26 @@ func (m *Manager) Add(ctx context.Context, spec Spec, from Start) error {
 }
 
 // Set changes a feed and keeps its cursors. The edit may run more than once.
-// Only Seek can change which groups a feed covers.
+// In a group that the feed comes to cover, it starts now.
 func (m *Manager) Set(ctx context.Context, kind Kind, name string, edit func(*Spec) error) error {
 	return m.redefine(ctx, name, func(ctx context.Context, a *coord.Agreement) error {
 		was, f, err := m.edit(ctx, a, kind, name, edit)
 		if err != nil {
 			return err
 		}
-		if f.System != was.System {
-			return refusal.New(refusal.InvalidRequest, "%s %s cannot keep its place if it is to read other groups; remove it and add it again", kind, name)
+		if reflect.DeepEqual(f, was) {
+			return nil
 		}
-		a.Put = append(a.Put, m.definition(f))
+		if f.System && !was.System {
+			record, err := Retentions.Get(ctx, m.cfg.Store, ids.SystemGroup)
+			if err != nil {
+				return err
+			}
+			if err := m.placeCursor(ctx, a, f, record, Start{}); err != nil {
+				return err
+			}
+		}
+		m.define(a, f)
 		return nil
 	})
 }
@@ -191,12 +202,17 @@ func (m *Manager) open(def coord.Row[Definition]) (Feed, error) {
 	return f, nil
 }
 
-func (m *Manager) definition(f Feed) coord.Fact {
+// define adds to an agreement a feed's definition, and drops the cursor that
+// it may have no more use for.
+func (m *Manager) define(a *coord.Agreement, f Feed) {
 	def := Definition{Feed: f}
 	if len(f.Credentials) > 0 {
 		def.Sealed = m.cfg.Secret.Seal(SealPurpose(f.Name), f.Credentials)
 	}
-	return Definitions.Fact(f.Name, def)
+	a.Put = append(a.Put, Definitions.Fact(f.Name, def))
+	if !f.System {
+		a.Delete = append(a.Delete, Cursors.Key(CursorName(f.Name, ids.SystemGroup)))
+	}
 }
 
 // place adds to an agreement a feed's definition and fresh cursors, under the
@@ -212,28 +228,29 @@ func (m *Manager) place(ctx context.Context, a *coord.Agreement, f Feed, at Star
 		f.Generation = max(f.Generation, records[i].Value.Generation)
 	}
 	f.Generation++
-	a.Put = append(a.Put, m.definition(f))
-	for i, group := range groups {
-		record := records[i]
-		p, err := m.Find(ctx, group, at)
-		if err != nil {
+	m.define(a, f)
+	for _, record := range records {
+		if err := m.placeCursor(ctx, a, f, record, at); err != nil {
 			return err
 		}
-		// A time before what is kept starts with the oldest entry.
-		txid := min(max(p.Txid, record.Value.Floor), p.Head)
-		name := CursorName(f.Name, group)
-		record.Value.Generation = f.Generation
-		a.If = append(a.If, Retentions.At(group, record.Version))
-		a.Put = append(a.Put, Retentions.Fact(group, record.Value), Cursors.Fact(name, Cursor{
-			Position: Position{Txid: txid}, Generation: f.Generation, Era: m.cfg.Era, Progress: at.Progress,
-			Counts: m.countsOf(f.Name, group),
-		}))
 	}
-	for _, group := range m.groups {
-		if !f.Covers(group) {
-			a.Delete = append(a.Delete, Cursors.Key(CursorName(f.Name, group)))
-		}
+	return nil
+}
+
+func (m *Manager) placeCursor(ctx context.Context, a *coord.Agreement, f Feed, record coord.Row[Retention], at Start) error {
+	group := record.Name
+	p, err := m.Find(ctx, group, at)
+	if err != nil {
+		return err
 	}
+	// A time before what is kept starts with the oldest entry.
+	txid := min(max(p.Txid, record.Value.Floor), p.Head)
+	record.Value.Generation = max(record.Value.Generation, f.Generation)
+	a.If = append(a.If, Retentions.At(group, record.Version))
+	a.Put = append(a.Put, Retentions.Fact(group, record.Value), Cursors.Fact(CursorName(f.Name, group), Cursor{
+		Position: Position{Txid: txid}, Generation: f.Generation, Era: m.cfg.Era, Progress: at.Progress,
+		Counts: m.countsOf(f.Name, group),
+	}))
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/tarn-store/tarn/internal/coord"
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/seal"
+	"github.com/tarn-store/tarn/internal/wake"
 )
 
 // Store is what feeds need of the coordination store.
@@ -87,8 +88,8 @@ func (m *Manager) Groups(s Spec) []string {
 // Run runs feeds until the context ends, and then saves their cursors. The
 // coordination store must stay open until it has returned.
 func (m *Manager) Run(ctx context.Context) {
-	redefined := newSignal()
-	defer m.cfg.Store.Register(coord.KindFeed, coord.HandlerFunc(func(coord.Agreement) { redefined.raise() }))()
+	redefined := wake.NewBell()
+	defer m.cfg.Store.Register(coord.KindFeed, coord.HandlerFunc(func(coord.Agreement) { redefined.Ring() }))()
 	m.mu.Lock()
 	m.ctx = ctx
 	m.mu.Unlock()
@@ -149,16 +150,4 @@ func (m *Manager) runner(feed, group string) *runner {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.runners[CursorName(feed, group)]
-}
-
-// signal wakes one waiter, and remembers one wake-up while nobody waits.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
 }

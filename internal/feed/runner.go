@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tarn-store/tarn/internal/coord"
+	"github.com/tarn-store/tarn/internal/wake"
 )
 
 // runner runs one generation of a feed in one group, for one term of this node's
@@ -23,7 +24,7 @@ type runner struct {
 	logger      *slog.Logger
 	stop        context.CancelFunc
 	done        chan struct{}
-	wake        signal
+	changed     wake.Bell
 
 	// saving orders the writes of the cursor.
 	saving sync.Mutex
@@ -49,7 +50,7 @@ func (m *Manager) startRunner(def coord.Row[Definition], group string, journal J
 	r := &runner{
 		m: m, name: def.Name, group: group, journal: journal, epoch: term, generation: def.Value.Generation,
 		logger: m.cfg.Logger.With(string(def.Value.Kind), def.Name, "group", group),
-		stop:   stop, done: make(chan struct{}), wake: newSignal(), def: def, interrupt: func() {},
+		stop:   stop, done: make(chan struct{}), changed: wake.NewBell(), def: def, interrupt: func() {},
 	}
 	m.running.Go(func() {
 		defer close(r.done)
@@ -78,7 +79,7 @@ func (r *runner) redefine(def coord.Row[Definition]) {
 // restart has the consumer start over from the runner's state. It needs r.mu.
 func (r *runner) restart() {
 	r.interrupt()
-	r.wake.raise()
+	r.changed.Ring()
 }
 
 // deliver calls the consumer again and again, whenever the feed may run.
@@ -88,7 +89,7 @@ func (r *runner) deliver(ctx context.Context) {
 		attempt, cancel := context.WithCancel(ctx)
 		if s, def := r.openStream(cancel); s == nil {
 			select {
-			case <-r.wake:
+			case <-r.changed:
 			case <-ctx.Done():
 			}
 		} else {
@@ -132,7 +133,7 @@ func (r *runner) openStream(interrupt context.CancelFunc) (*Stream, coord.Row[De
 	r.m.budget.streams.Add(1)
 	r.stream = &Stream{
 		Group: r.group, Epoch: r.epoch, From: r.position, Progress: r.progress, Logger: r.logger,
-		r: r, read: r.position.Txid, freed: newSignal(),
+		r: r, read: r.position.Txid, freed: wake.NewBell(),
 	}
 	return r.stream, r.def
 }

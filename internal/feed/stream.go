@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+
+	"github.com/tarn-store/tarn/internal/wake"
 )
 
 // Stream is one feed's committed entries in one group, for one call of Consume.
@@ -23,7 +25,7 @@ type Stream struct {
 
 	r     *runner
 	read  uint64 // the last txid that Next returned
-	freed signal
+	freed wake.Bell
 
 	// Guarded by r.mu.
 	loans []loan // oldest first
@@ -98,7 +100,7 @@ func (s *Stream) Ack(p Position) {
 	for len(s.loans) > 0 && s.loans[0].last <= p.Txid {
 		s.hold(-s.loans[0].bytes)
 		s.loans = s.loans[1:]
-		s.freed.raise()
+		s.freed.Ring()
 	}
 }
 

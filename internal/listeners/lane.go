@@ -1,0 +1,185 @@
+package listeners
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/feed"
+	"github.com/tarn-store/tarn/internal/wake"
+	"github.com/tarn-store/tarn/listener"
+)
+
+// longestPause bounds what a sink may ask for.
+const longestPause = time.Hour
+
+var errSilent = fmt.Errorf("the sink has not answered for %v", patience)
+
+// lane makes one call of Send at a time, and keeps a batch until it is done.
+type lane struct {
+	d        *delivery
+	skipped  wake.Bell
+	overdue  *time.Timer
+	messages []listener.Message
+
+	// Guarded by d.mu.
+	batch   []*pending
+	sending bool
+	err     error // why the lane is in d.failing
+}
+
+func newLane(d *delivery) *lane {
+	l := &lane{d: d, skipped: wake.NewBell()}
+	l.overdue = time.AfterFunc(patience, l.noteSilence)
+	l.overdue.Stop()
+	return l
+}
+
+// run sends until ctx ends. The calls themselves end with their own context.
+func (l *lane) run(ctx, calls context.Context) error {
+	var backoff feed.Backoff
+	for ctx.Err() == nil {
+		pause, ready := l.prepare()
+		if !ready {
+			l.wait(ctx, pause)
+			continue
+		}
+		l.overdue.Reset(patience)
+		n, err := l.d.sink.Send(calls, l.messages)
+		l.overdue.Stop()
+		if n = min(max(n, 0), len(l.messages)); n == len(l.messages) {
+			err = nil
+		} else if err == nil {
+			err = errors.New("the sink took part of a batch, and gave no reason")
+		}
+		clear(l.messages)
+		l.settle(n, err, ctx.Err() != nil)
+		if errors.Is(err, listener.ErrFenced) {
+			return err
+		}
+		if n > 0 {
+			backoff = feed.Backoff{}
+		}
+		if err != nil {
+			l.wait(ctx, backoff.Next())
+		}
+	}
+	return ctx.Err()
+}
+
+// wait waits out a pause, or with none for work.
+func (l *lane) wait(ctx context.Context, pause time.Duration) {
+	work, over := l.d.work, (<-chan time.Time)(nil)
+	if pause > 0 {
+		work, over = nil, time.After(pause)
+	}
+	select {
+	case <-work:
+	case <-over:
+	case <-l.skipped:
+	case <-ctx.Done():
+	}
+}
+
+// prepare fills l.messages with what is left of the batch, or with a new one.
+func (l *lane) prepare() (pause time.Duration, ready bool) {
+	d := l.d
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if pause := time.Until(d.notBefore); pause > 0 {
+		return pause, false
+	}
+	for l.dropDone(); len(l.batch) == 0; l.dropDone() {
+		if l.batch = d.window.take(l.batch, d.plan.Batch); len(l.batch) == 0 {
+			return 0, false
+		}
+	}
+	if len(d.window.ready) > 0 {
+		d.work.Ring()
+	}
+	l.messages = l.messages[:0]
+	for _, p := range l.batch {
+		l.messages = append(l.messages, p.Message)
+	}
+	l.sending = true
+	return 0, true
+}
+
+// dropDone drops from the batch what was skipped, or stored by an earlier owner.
+func (l *lane) dropDone() {
+	n := 0
+	for n < len(l.batch) && (l.batch[n].done || l.batch[n].Position.Compare(l.d.stored) <= 0) {
+		n++
+	}
+	if n > 0 {
+		l.finish(n, 0)
+		l.d.report()
+	}
+}
+
+// finish is done with the first n messages of the batch.
+func (l *lane) finish(n, delivered int) {
+	for _, p := range l.batch[:n] {
+		l.d.window.release(p)
+	}
+	rest := copy(l.batch, l.batch[n:])
+	clear(l.batch[rest:])
+	l.batch = l.batch[:rest]
+	if len(l.d.window.ready) > 0 && rest > 0 {
+		l.d.work.Ring()
+	}
+	l.d.advance(delivered)
+}
+
+// settle takes in the outcome of a call.
+func (l *lane) settle(acknowledged int, err error, stopping bool) {
+	d := l.d
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	l.sending = false
+	l.finish(acknowledged, acknowledged)
+	if err != nil && stopping {
+		delete(d.failing, l)
+		return
+	}
+	if err == nil || l.batch[0].done {
+		delete(d.failing, l)
+	} else {
+		d.stream.Count(feed.Counts{Retried: uint64(len(l.batch))})
+		if pause := askedPause(err); pause > time.Until(d.notBefore) && pause > 0 {
+			d.notBefore = time.Now().Add(pause)
+		}
+		if rejected, ok := errors.AsType[*listener.RejectedError](err); ok {
+			err = fmt.Errorf("event %s was %w: %w; to skip it: tarn listener seek %s --to next",
+				nameOf(l.batch[0]), feed.ErrRejected, rejected.Err, d.stream.Feed.Name)
+		}
+		l.err, d.failing[l] = err, struct{}{}
+	}
+	d.report()
+}
+
+func (l *lane) noteSilence() {
+	l.d.mu.Lock()
+	defer l.d.mu.Unlock()
+	if l.sending && !l.batch[0].done {
+		l.err, l.d.failing[l] = errSilent, struct{}{}
+		l.d.report()
+	}
+}
+
+func (l *lane) isWorseThan(o *lane) bool {
+	if a, b := errors.Is(l.err, feed.ErrRejected), errors.Is(o.err, feed.ErrRejected); a != b {
+		return a
+	}
+	return l.batch[0].Position.Compare(o.batch[0].Position) < 0
+}
+
+func askedPause(err error) time.Duration {
+	if e, ok := errors.AsType[*listener.RetryAfterError](err); ok {
+		return min(e.Delay, longestPause)
+	}
+	return 0
+}
+
+func nameOf(p *pending) string { return fmt.Sprintf("%s for %q", p.ID, p.Key) }
