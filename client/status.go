@@ -1,0 +1,123 @@
+package client
+
+import (
+	"context"
+	"net/http"
+)
+
+// Status is a site as one of its nodes sees it.
+type Status struct {
+	Site SiteStatus `json:"site"`
+	// Node is the name of the node that answered.
+	Node   string        `json:"node"`
+	Nodes  []NodeStatus  `json:"nodes"`
+	Groups []GroupStatus `json:"groups"`
+	Feeds  []FeedStatus  `json:"feeds"`
+	// Warnings are sentences about what needs an operator's attention.
+	Warnings []string `json:"warnings"`
+}
+
+// SiteStatus identifies a site.
+type SiteStatus struct {
+	Name       string `json:"name"`
+	ID         string `json:"id"`
+	Generation uint32 `json:"generation"`
+	// Redundant says that every group can lose a voter and go on.
+	Redundant bool `json:"redundant"`
+}
+
+// NodeStatus describes one node.
+type NodeStatus struct {
+	Name string `json:"name"`
+	ID   string `json:"id"`
+	URL  string `json:"url"`
+	// Role is "voter" or "backup".
+	Role    string `json:"role"`
+	Alive   bool   `json:"alive"`
+	Version string `json:"version"`
+	// SafeToStop says that every group keeps a majority without this node.
+	SafeToStop bool `json:"safe_to_stop"`
+	// Disk is nil for a node that did not answer.
+	Disk *DiskUse `json:"disk,omitempty"`
+}
+
+// DiskUse is the size of a node's volume, and what Tarn holds on it.
+type DiskUse struct {
+	TotalBytes int64 `json:"total_bytes"`
+	FreeBytes  int64 `json:"free_bytes"`
+	// LiveBytes is what objects and open uploads need.
+	LiveBytes int64 `json:"live_bytes"`
+	// HistoryBytes is what is kept for going back in time.
+	HistoryBytes int64 `json:"history_bytes"`
+	// FeedBytes is what is kept only because a feed has yet to send it.
+	FeedBytes int64 `json:"feed_bytes"`
+}
+
+// GroupStatus describes one Raft group. Nodes are given by name.
+type GroupStatus struct {
+	Name string `json:"name"`
+	// Leader is empty while there is none.
+	Leader   string   `json:"leader"`
+	Voters   []string `json:"voters"`
+	Learners []string `json:"learners,omitempty"`
+	Term     uint64   `json:"term"`
+	// Committed is the last txid, and FirstTxid the first that the journal still has.
+	Committed uint64 `json:"committed"`
+	FirstTxid uint64 `json:"first_txid"`
+}
+
+// FeedKind tells listeners from peers.
+type FeedKind string
+
+// The kinds of feed.
+const (
+	KindListener FeedKind = "listener"
+	KindPeer     FeedKind = "peer"
+)
+
+// FeedState says how a feed is doing.
+type FeedState string
+
+// The states of a feed.
+const (
+	FeedOK      FeedState = "ok"
+	FeedSyncing FeedState = "syncing"
+	FeedPaused  FeedState = "paused"
+	FeedFailing FeedState = "failing"
+	// FeedOverrun says that the feed passed its backlog limit and has a gap.
+	FeedOverrun FeedState = "overrun"
+)
+
+// FeedStatus describes a listener or a peer.
+type FeedStatus struct {
+	Name       string    `json:"name"`
+	Kind       FeedKind  `json:"kind"`
+	State      FeedState `json:"state"`
+	LagTxns    uint64    `json:"lag_txns"`
+	LagSeconds float64   `json:"lag_seconds"`
+	// HeldBytes is the space that the feed keeps from being freed.
+	HeldBytes int64          `json:"held_bytes"`
+	LastError string         `json:"last_error"`
+	Cursors   []CursorStatus `json:"cursors"`
+}
+
+// CursorStatus is a feed's place in one group's journal.
+type CursorStatus struct {
+	Group   string `json:"group"`
+	Owner   string `json:"owner"`
+	Epoch   uint64 `json:"epoch"`
+	Txid    uint64 `json:"txid"`
+	Segment string `json:"segment"`
+	Offset  int64  `json:"offset"`
+}
+
+// Status describes the site. It needs the root key.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	return fetch[Status](ctx, c, http.MethodGet, apiPath("status"), nil)
+}
+
+// Health returns nil if the node can serve reads and writes. It needs no key.
+func (c *Client) Health(ctx context.Context) error {
+	var reply struct{} // Decoded, so that a stranger's 200 does not pass for health.
+	return c.call(ctx, http.MethodGet, "/_tarn/health", nil, &reply)
+}
