@@ -31,9 +31,14 @@ Exit status: 0 done, 1 failed or found differences, 2 wrong usage.`
 		a.statusCommand(),
 		a.healthCommand(),
 	)
-	section(root, "Buckets and keys:")
+	section(root, "Buckets and keys:",
+		a.bucketCommand(),
+		a.keyCommand(),
+	)
 	section(root, "Follow changes:")
-	section(root, "Keep and recover data:")
+	section(root, "Keep and recover data:",
+		a.imageCommand(),
+	)
 	root.AddCommand(a.versionCommand())
 
 	flags := root.PersistentFlags()

@@ -45,14 +45,23 @@ func NewCredentials() Credentials {
 // IsZero reports whether there is no key.
 func (c Credentials) IsZero() bool { return c == Credentials{} }
 
-// Validate checks that clients can sign with the key. The least lengths are MinIO's.
-func (c Credentials) Validate() error {
+// CheckAccessKey checks that name fits in a signature.
+func CheckAccessKey(name string) error {
 	unsignable := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune("/,=:", r) }
 	switch {
-	case len(c.AccessKey) < 3 || len(c.AccessKey) > 128:
+	case len(name) < 3 || len(name) > 128:
 		return errors.New("an access key has 3 to 128 characters")
-	case strings.ContainsFunc(c.AccessKey, unsignable):
+	case strings.ContainsFunc(name, unsignable):
 		return errors.New("an access key is ASCII without spaces or any of / , = :")
+	}
+	return nil
+}
+
+// Validate checks that clients can sign with the key. The least lengths are MinIO's.
+func (c Credentials) Validate() error {
+	switch err := CheckAccessKey(c.AccessKey); {
+	case err != nil:
+		return err
 	case len(c.SecretKey) < 8 || len(c.SecretKey) > 256:
 		return errors.New("a secret key has 8 to 256 characters")
 	case strings.ContainsFunc(string(c.SecretKey), unicode.IsControl):
@@ -134,7 +143,7 @@ func parseKeyFile(data []byte) (Credentials, error) {
 	}
 	key := Credentials{values[accessKeyVariable], Secret(values[secretKeyVariable])}
 	if key.AccessKey == "" || key.SecretKey == "" {
-		return Credentials{}, fmt.Errorf("it needs the lines %s=... and %s=...", accessKeyVariable, secretKeyVariable)
+		return Credentials{}, fmt.Errorf("it needs a line %s=KEY and a line %s=SECRET", accessKeyVariable, secretKeyVariable)
 	}
 	return key, key.Validate()
 }

@@ -1,0 +1,38 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// Bucket is a bucket with its totals.
+type Bucket struct {
+	Name    string    `json:"name"`
+	Owner   string    `json:"owner"`
+	Created time.Time `json:"created"`
+	// Versioning is "off", "enabled" or "suspended".
+	Versioning string `json:"versioning"`
+	// Objects counts what a listing shows; Versions, all versions and delete markers.
+	Objects  int64 `json:"objects"`
+	Versions int64 `json:"versions"`
+	// Bytes is the content of all versions and of open uploads.
+	Bytes int64 `json:"bytes"`
+	// QuotaBytes limits Bytes, unless it is zero.
+	QuotaBytes int64 `json:"quota_bytes"`
+}
+
+// Quota is a bucket's limit on its bytes. Zero is no limit.
+type Quota struct {
+	Bytes int64 `json:"bytes"`
+}
+
+// Buckets lists the buckets that the caller's key may list, by name.
+func (c *Client) Buckets(ctx context.Context) ([]Bucket, error) {
+	return fetch[[]Bucket](ctx, c, http.MethodGet, apiPath("buckets"), nil)
+}
+
+// SetQuota sets a bucket's quota, and returns the bucket. It needs the root key.
+func (c *Client) SetQuota(ctx context.Context, bucket string, quota Quota) (Bucket, error) {
+	return fetch[Bucket](ctx, c, http.MethodPut, apiPath("buckets", bucket, "quota"), quota)
+}
