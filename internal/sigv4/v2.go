@@ -40,6 +40,12 @@ func (s *Signature) parseURLV2() error {
 }
 
 func (s *Signature) verifyV2(secret, hostBucket string) error {
+	for _, p := range s.query {
+		// Only a presigned URL signs these, and a line break would let one pass for two.
+		if isAmz(p.Name) && (!s.Presigned || strings.Contains(p.Name+p.Value, "\n")) {
+			return refusal.New(refusal.AccessDenied, "The signature cannot cover the query parameter %.128q. Send it as a header.", p.Name)
+		}
+	}
 	path := RawPath(s.request)
 	paths := []string{path, EscapePath(s.request.URL.Path)}
 	if hostBucket != "" {

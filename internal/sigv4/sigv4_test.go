@@ -1,0 +1,107 @@
+package sigv4_test
+
+import (
+	"bufio"
+	"bytes"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/sigv4"
+)
+
+const (
+	accessKey = "AKIA/TEST"
+	secret    = "a/secret+that=stays out of errors"
+)
+
+// received is what a server learns of a request.
+type received struct {
+	signature sigv4.Signature
+	content   []byte
+	body      *sigv4.Body
+}
+
+// receive takes the three steps of a server.
+func receive(v *sigv4.Verifier, r *http.Request) (got received, err error) {
+	query, err := sigv4.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return got, err
+	}
+	if got.signature, err = sigv4.Parse(r, query); err != nil {
+		return got, err
+	}
+	if !got.signature.Anonymous() {
+		hostBucket, _, virtual := strings.Cut(r.Host, ".s3.test")
+		if !virtual {
+			hostBucket = ""
+		}
+		if err := v.Verify(&got.signature, secret, hostBucket); err != nil {
+			return got, err
+		}
+	}
+	if got.body, err = got.signature.Body(); err != nil {
+		return got, err
+	}
+	got.content, err = io.ReadAll(got.body)
+	return got, err
+}
+
+func newRequest(t testing.TB, method, url string, body []byte) *http.Request {
+	t.Helper()
+	r, err := http.NewRequestWithContext(t.Context(), method, url, bytes.NewReader(body))
+	must(t, err)
+	return r
+}
+
+// wire returns the bytes that a client would send.
+func wire(t testing.TB, r *http.Request) string {
+	t.Helper()
+	var b strings.Builder
+	must(t, r.Write(&b))
+	return b.String()
+}
+
+// arrive returns a request as net/http hands it to a server.
+func arrive(t testing.TB, wire string) *http.Request {
+	t.Helper()
+	r, err := http.ReadRequest(bufio.NewReader(strings.NewReader(wire)))
+	must(t, err)
+	return r
+}
+
+func expect(t *testing.T, wire string, want refusal.Code) received {
+	t.Helper()
+	return expectAt(t, time.Now(), wire, want)
+}
+
+func expectAt(t *testing.T, now time.Time, wire string, want refusal.Code) received {
+	t.Helper()
+	got, err := receive(sigv4.NewVerifier(func() time.Time { return now }), arrive(t, wire))
+	if refusal.CodeOf(err) != want {
+		t.Fatalf("got %v, want %q, for:\n%.1500s", err, want, wire)
+	}
+	if err != nil && strings.Contains(err.Error(), secret) {
+		t.Fatalf("the secret is in %v", err)
+	}
+	return got
+}
+
+// alter replaces text that must be there.
+func alter(t *testing.T, wire, from, to string) string {
+	t.Helper()
+	if !strings.Contains(wire, from) {
+		t.Fatalf("%q is not in:\n%.1500s", from, wire)
+	}
+	return strings.Replace(wire, from, to, 1)
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
