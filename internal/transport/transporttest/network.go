@@ -2,8 +2,13 @@ package transporttest
 
 import (
 	"context"
+	"errors"
 	"net"
+	"os"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/tarn-store/tarn/internal/ids"
 )
@@ -72,17 +77,24 @@ func (n *Network) Heal() {
 	clear(n.cuts)
 }
 
-// pass waits until a direction is whole, or the connection is closed.
-func (n *Network) pass(open context.Context, d direction) error {
+// pass waits until a direction is whole, the connection is closed, or the
+// deadline that it had at the start of the wait comes.
+func (n *Network) pass(open context.Context, d direction, deadline *time.Time) error {
 	n.mu.Lock()
 	healed := n.cuts[d]
 	n.mu.Unlock()
 	if healed == nil {
 		return nil
 	}
+	var late <-chan time.Time
+	if deadline != nil && !deadline.IsZero() {
+		late = time.After(time.Until(*deadline))
+	}
 	select {
 	case <-healed:
 		return nil
+	case <-late:
+		return os.ErrDeadlineExceeded
 	case <-open.Done():
 		return net.ErrClosed
 	}
@@ -90,25 +102,45 @@ func (n *Network) pass(open context.Context, d direction) error {
 
 type cuttable struct {
 	net.Conn
-	network  *Network
-	from, to ids.Node
-	open     context.Context
-	shut     context.CancelFunc
+	network         *Network
+	from, to        ids.Node
+	open            context.Context
+	shut            context.CancelFunc
+	readBy, writeBy atomic.Pointer[time.Time]
+	held            []byte // arrived during a cut, and not read before a deadline
 }
 
-func (c *cuttable) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if err := c.network.pass(c.open, direction{c.to, c.from}); err != nil {
+func (c *cuttable) Read(p []byte) (n int, err error) {
+	if n = copy(p, c.held); n == 0 {
+		n, err = c.Conn.Read(p)
+	}
+	c.held = c.held[min(n, len(c.held)):]
+	if err := c.network.pass(c.open, direction{c.to, c.from}, c.readBy.Load()); err != nil {
+		c.held = slices.Concat(p[:n], c.held)
 		return 0, err
 	}
 	return n, err
 }
 
 func (c *cuttable) Write(p []byte) (int, error) {
-	if err := c.network.pass(c.open, direction{c.from, c.to}); err != nil {
+	if err := c.network.pass(c.open, direction{c.from, c.to}, c.writeBy.Load()); err != nil {
 		return 0, err
 	}
 	return c.Conn.Write(p)
+}
+
+func (c *cuttable) SetDeadline(t time.Time) error {
+	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
+}
+
+func (c *cuttable) SetReadDeadline(t time.Time) error {
+	c.readBy.Store(&t)
+	return c.Conn.SetReadDeadline(t)
+}
+
+func (c *cuttable) SetWriteDeadline(t time.Time) error {
+	c.writeBy.Store(&t)
+	return c.Conn.SetWriteDeadline(t)
 }
 
 func (c *cuttable) Close() error {
