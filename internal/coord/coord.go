@@ -84,7 +84,8 @@ type Proposer interface {
 }
 
 // Handler is told of agreements. Notices may be coalesced or repeated, but end
-// at the current facts. It must not block.
+// at the current facts. It must not block, which rules out every call to the
+// Store but Known and Present. Values are shared, and must not be altered.
 type Handler interface {
 	Handle(a Agreement)
 }
@@ -116,7 +117,8 @@ type Presence struct {
 type Roll interface {
 	// Announce replaces this node's presence. It does not wait.
 	Announce(p Presence)
-	// Present returns the presence of each node that is alive, by id.
+	// Present returns the presence of each node that is alive, by id. It always
+	// has this node, and has no other while this node is cut off.
 	Present() []Presence
 }
 
