@@ -33,6 +33,9 @@ func TimeOf(data []byte) (int64, bool) {
 	return int64(binary.LittleEndian.Uint64(data[1:])), true
 }
 
+// SetTime replaces the commit time of an encoded change, which must have one.
+func SetTime(data []byte, t int64) { binary.LittleEndian.PutUint64(data[1:], uint64(t)) }
+
 // Validate checks what applying a change relies on.
 func (c *Change) Validate() error {
 	for _, e := range c.Effects {

@@ -41,7 +41,11 @@ var (
 )
 
 // BehindError says that the leader no longer has the entries that this replica needs.
-type BehindError struct{ Leader ids.Replica }
+type BehindError struct {
+	Leader ids.Replica
+	// Txid is what a copy must reach to hold all that this replica acknowledged.
+	Txid uint64
+}
 
 func (e *BehindError) Error() string {
 	return fmt.Sprintf("the journal of the leader, %s, no longer reaches back to this replica's", e.Leader)
@@ -143,6 +147,9 @@ type Group struct {
 	stopping context.Context
 	stop     context.CancelCauseFunc
 	done     chan struct{}
+
+	applierGone   chan struct{}
+	forgetApplier func()
 }
 
 // Start replays what the journal shows to be committed, and joins the group.
@@ -162,7 +169,8 @@ func Start(cfg Config) (*Group, error) {
 	if cfg.Tick == 0 {
 		cfg.Tick = DefaultTick
 	}
-	g := &Group{cfg: cfg, self: saved.Replica, done: make(chan struct{})}
+	g := &Group{cfg: cfg, self: saved.Replica, done: make(chan struct{}), applierGone: make(chan struct{})}
+	g.forgetApplier = sync.OnceFunc(func() { close(g.applierGone) })
 	g.inbox.bell, g.toWriter.bell, g.toApplier.bell = wake.NewBell(), wake.NewBell(), wake.NewBell()
 	g.stopping, g.stop = context.WithCancelCause(context.Background())
 	g.applied.Store(applied)
@@ -174,9 +182,10 @@ func Start(cfg Config) (*Group, error) {
 	var workers sync.WaitGroup
 	workers.Go(func() { g.stop(l.run()) })
 	workers.Go(func() { g.stop(g.write(saved)) })
-	workers.Go(func() { g.stop(g.apply()) })
+	go func() { g.Abandon(g.apply()) }()
 	go func() {
 		workers.Wait()
+		<-g.applierGone
 		g.view.Store(&view{Status: Status{Self: g.self, Members: g.view.Load().Members}})
 		g.inbox.close()
 		g.inFlight.abandon()
@@ -202,6 +211,13 @@ func Replay(j *journal.Journal, m Machine, through uint64) error {
 // Stop ends the replica. The journal and the machine stay open.
 func (g *Group) Stop() {
 	g.stop(ErrStopped)
+	<-g.done
+}
+
+// Abandon is Stop for a machine that may never return from Apply.
+func (g *Group) Abandon(why error) {
+	g.stop(why)
+	g.forgetApplier()
 	<-g.done
 }
 

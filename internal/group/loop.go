@@ -111,7 +111,7 @@ func (l *loop) run() (err error) {
 		case <-tick:
 			l.tick()
 		case <-l.stopping.Done():
-			return nil
+			return ErrStopped
 		}
 	}
 }
@@ -143,7 +143,7 @@ func (l *loop) work() error {
 	}
 	for _, m := range mail.remote {
 		if m.GetType() == pb.MsgSnap && l.lacks(m) {
-			return &BehindError{Leader: ids.Replica(m.GetFrom())}
+			return &BehindError{Leader: ids.Replica(m.GetFrom()), Txid: m.GetSnapshot().GetMetadata().GetIndex()}
 		}
 		if from := ids.Replica(m.GetFrom()); l.published.Leader == l.self {
 			l.heardAt[from] = l.ticks

@@ -34,7 +34,7 @@ func (g *Group) write(saved raftState) error {
 				g.cfg.Logger.Warn("could not record the commit index", "error", err)
 			}
 		case <-g.stopping.Done():
-			return nil
+			return ErrStopped
 		}
 	}
 }
@@ -94,7 +94,7 @@ func (g *Group) apply() error {
 				return err
 			}
 		case <-g.stopping.Done():
-			return nil
+			return ErrStopped
 		}
 	}
 }

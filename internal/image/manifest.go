@@ -79,7 +79,8 @@ func ParseName(name string) (txid uint64, ok bool) {
 // A manifest may come from a backup or another node, and its names become paths.
 var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
 
-func (m Manifest) validate() error {
+// Validate checks a manifest that came from elsewhere.
+func (m Manifest) Validate() error {
 	if len(m.Files) == 0 {
 		return errors.New("it lists no file")
 	}
@@ -115,13 +116,18 @@ func ReadManifest(fsys disk.FS, imageDir string) (Manifest, error) {
 		return Manifest{}, fmt.Errorf("%s has format %d and this release reads format %d: use the release that wrote it",
 			name, stored.Format, format)
 	}
-	if err := stored.validate(); err != nil {
+	if err := stored.Validate(); err != nil {
 		return Manifest{}, damaged(name, "%v", err)
 	}
 	if txid, ok := ParseName(filepath.Base(imageDir)); ok && txid != stored.Txid {
 		return Manifest{}, damaged(name, "it is that of txid %d", stored.Txid)
 	}
 	return stored.Manifest, nil
+}
+
+// WriteManifest completes an image whose files were copied into imageDir.
+func WriteManifest(fsys disk.FS, imageDir string, m Manifest) error {
+	return disk.WriteChecked(fsys, filepath.Join(imageDir, ManifestName), storedManifest{format, m})
 }
 
 // Verify reads a whole image and checks it against its manifest. If they

@@ -145,11 +145,11 @@ func (s *Store) save(temp string, checkpoint func(string) (Info, error)) (Manife
 	if m.Files, err = s.seal(temp); err != nil {
 		return Manifest{}, err
 	}
-	if err := m.validate(); err != nil {
+	if err := m.Validate(); err != nil {
 		return Manifest{}, fmt.Errorf("unusable checkpoint: %w", err)
 	}
 	// This syncs the directory too.
-	if err := disk.WriteChecked(s.fsys, filepath.Join(temp, ManifestName), storedManifest{format, m}); err != nil {
+	if err := WriteManifest(s.fsys, temp, m); err != nil {
 		return Manifest{}, err
 	}
 	return m, s.fsys.Rename(temp, s.Dir(info.Txid))

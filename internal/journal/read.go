@@ -3,7 +3,6 @@ package journal
 import (
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 )
 
@@ -88,40 +87,28 @@ func (j *Journal) Locate(txid uint64) (name string, offset int64, err error) {
 	return SegmentName(s.first), s.offset, nil
 }
 
-// OpenSegment returns the bytes of the segment that starts at first, cut after
-// the entry through, and their count. With through at a committed txid they are
-// a valid segment, and a prefix of what any later call returns.
-func (j *Journal) OpenSegment(first, through uint64) (ReaderAtCloser, int64, error) {
-	j.mu.Lock()
-	i := j.find(first)
-	if i < 0 || j.segments[i].first != first {
-		j.mu.Unlock()
-		return nil, 0, ErrTrimmed
+// SizeThrough returns the size of the segment that starts at first if it were
+// cut after the entry txid, which must not lie in a later segment.
+func (j *Journal) SizeThrough(first, txid uint64) (int64, error) {
+	if txid < first {
+		return headerSize, nil
 	}
-	size, last := j.segments[i].size, j.lastOf(i)
-	j.mu.Unlock()
-	switch {
-	case through < first:
-		size = headerSize
-	case through < last:
-		var err error
-		if _, size, err = j.Locate(through); err != nil {
-			return nil, 0, err
-		}
+	s, _, err := j.scanTo(txid)
+	if err != nil {
+		return 0, err
 	}
-	f, err := j.fs.Open(j.path(first))
-	return f, size, err
-}
-
-// ReaderAtCloser is a file that is open for reading.
-type ReaderAtCloser interface {
-	io.ReaderAt
-	io.Closer
+	defer s.close()
+	_, _, err = s.next()
+	return s.offset, err
 }
 
 // scanTo returns a scanner whose next entry is txid, and its segment's last txid.
 func (j *Journal) scanTo(txid uint64) (*scanner, uint64, error) {
-	seg, at, last, err := j.near(txid)
+	_, seg, last, err := j.segmentOf(txid)
+	at := seg.start()
+	if err == nil && txid > seg.first {
+		seg, at, last, err = j.near(txid)
+	}
 	if err != nil {
 		return nil, 0, err
 	}
@@ -138,25 +125,27 @@ func (j *Journal) scanTo(txid uint64) (*scanner, uint64, error) {
 	return s, last, nil
 }
 
+// segmentOf returns the segment of txid, a copy of it, and its last txid.
+func (j *Journal) segmentOf(txid uint64) (shared *segment, seg segment, last uint64, err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	switch i := j.find(txid); {
+	case i < 0:
+		return nil, seg, 0, ErrTrimmed
+	case txid > j.last:
+		return nil, seg, 0, fmt.Errorf("%s: txid %d is beyond the last, %d", j.dir, txid, j.last)
+	default:
+		return j.segments[i], *j.segments[i], j.lastOf(i), nil
+	}
+}
+
 // near returns the segment of txid, a place of the same term at or shortly
 // before it, and the segment's last txid.
 func (j *Journal) near(txid uint64) (seg segment, at place, last uint64, err error) {
-	j.mu.Lock()
-	i := j.find(txid)
-	switch {
-	case i < 0:
-		err = ErrTrimmed
-	case txid > j.last:
-		err = fmt.Errorf("%s: txid %d is beyond the last, %d", j.dir, txid, j.last)
-	}
+	shared, seg, last, err := j.segmentOf(txid)
 	if err != nil {
-		j.mu.Unlock()
 		return seg, at, 0, err
 	}
-	shared := j.segments[i]
-	seg, last = *shared, j.lastOf(i)
-	j.mu.Unlock()
-
 	if seg.index == nil {
 		var reached uint64
 		if seg.index, reached, err = j.buildIndex(seg, last); reached < txid {

@@ -143,6 +143,9 @@ func (s *State) enter() error {
 // is then its cause. Calls that write may block for good from then on.
 func (s *State) Broken() context.Context { return s.broken }
 
+// Break gives up on a state whose writes are stuck.
+func (s *State) Break(why error) { s.fail(why) }
+
 // guard runs a call that never returns if Pebble breaks meanwhile.
 func (s *State) guard(call func() error) error {
 	result := make(chan error, 1)

@@ -1,0 +1,206 @@
+package replica_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/disk"
+	"github.com/tarn-store/tarn/internal/disk/disktest"
+	"github.com/tarn-store/tarn/internal/group"
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/image"
+	"github.com/tarn-store/tarn/internal/journal"
+	"github.com/tarn-store/tarn/internal/replica"
+	"github.com/tarn-store/tarn/internal/testkit"
+	"github.com/tarn-store/tarn/internal/transport"
+	"github.com/tarn-store/tarn/internal/transport/transporttest"
+)
+
+const (
+	name = "data-0"
+	dir  = "/groups/data-0"
+)
+
+func config(fsys disk.FS, net *transport.Transport, log *slog.Logger) replica.Config {
+	return replica.Config{FS: fsys, Dir: "/groups", Transport: net, SegmentSize: 4 << 10, Logger: log}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func start(t *testing.T, fsys disk.FS, net *transport.Transport) *replica.Host {
+	t.Helper()
+	cfg := config(fsys, net, testkit.Logger(t))
+	cfg.Failed = func(err error) { t.Error(err) }
+	h, err := replica.Open(cfg)
+	must(t, err)
+	t.Cleanup(func() { must(t, h.Close()) })
+	return h
+}
+
+func fact(i int) *change.Change {
+	return &change.Change{FactEffects: []*change.FactEffect{{Path: fmt.Sprintf("%06d", i), Value: []byte(strings.Repeat("x", 300))}}}
+}
+
+// write commits facts from up to but not including to, at whichever host leads.
+func write(t *testing.T, from, to int, hosts ...*replica.Host) {
+	t.Helper()
+	for i := from; i < to; i++ {
+		testkit.Eventually(t, "a commit", func() bool {
+			for _, h := range hosts {
+				if r := h.Get(name); r != nil {
+					if lease, err := r.Lead(); err == nil {
+						_, err = r.Commit(lease, fact(i))
+						return err == nil
+					}
+				}
+			}
+			return false
+		})
+	}
+}
+
+func expectFacts(t *testing.T, h *replica.Host, n int) {
+	t.Helper()
+	var r *replica.Replica
+	testkit.Eventually(t, "a read", func() bool {
+		r = h.Get(name)
+		return r != nil && r.Barrier(t.Context()) == nil
+	})
+	facts, err := r.State().Facts("")
+	if err != nil || len(facts) != n {
+		t.Fatalf("%d facts, %v; want %d", len(facts), err, n)
+	}
+}
+
+// withTwoImages returns the files of a stopped replica with 90 facts.
+func withTwoImages(t *testing.T, net *transport.Transport, trim bool) (*disktest.FS, []image.Info) {
+	fsys := disktest.New()
+	h := start(t, fsys, net)
+	must(t, h.Found(name))
+	for i := range 3 {
+		if i > 0 {
+			_, err := h.Get(name).SaveImage()
+			must(t, err)
+		}
+		write(t, 30*i, 30*i+30, h)
+	}
+	if trim {
+		must(t, h.Get(name).Trim(1000))
+	}
+	images := h.Get(name).Images()
+	must(t, h.Close())
+	return fsys.Crash(nil), images
+}
+
+func TestStartsFromWhateverIsSound(t *testing.T) {
+	net := transporttest.New(t, 1).Transport(1)
+	for damaged := range 3 {
+		t.Run(fmt.Sprintf("no state and %d damaged images", damaged), func(t *testing.T) {
+			fsys, images := withTwoImages(t, net, damaged < 2)
+			must(t, fsys.RemoveAll(filepath.Join(dir, replica.StateDir)))
+			for _, im := range images[2-damaged:] {
+				m, err := image.ReadManifest(fsys, filepath.Join(dir, image.Name(im.Txid)))
+				must(t, err)
+				must(t, fsys.Flip(filepath.Join(dir, image.Name(im.Txid), m.Files[0].Name), 10))
+			}
+			expectFacts(t, start(t, fsys, net), 90)
+		})
+	}
+}
+
+func TestNamesTheTxidWhenNothingReachesTheJournal(t *testing.T) {
+	net := transporttest.New(t, 1).Transport(1)
+	fsys, images := withTwoImages(t, net, true)
+	for _, gone := range []string{replica.StateDir, image.Name(images[0].Txid), image.Name(images[1].Txid)} {
+		must(t, fsys.RemoveAll(filepath.Join(dir, gone)))
+	}
+	_, err := replica.Open(config(fsys, net, testkit.Logger(t)))
+	if gap, ok := errors.AsType[*journal.GapError](err); !ok || gap.Txid != 1 {
+		t.Fatalf("got %v, want a gap at txid 1", err)
+	}
+}
+
+func TestTxidAtFindsEveryMoment(t *testing.T) {
+	now := time.Unix(1000, 0)
+	cfg := config(disktest.New(), transporttest.New(t, 1).Transport(1), testkit.Logger(t))
+	cfg.Now = func() time.Time { return now }
+	h, err := replica.Open(cfg)
+	must(t, err)
+	defer func() { must(t, h.Close()) }()
+	must(t, h.Found(name))
+	r, txids := h.Get(name), map[time.Time]uint64{}
+	for i := range 60 {
+		now = now.Add(time.Second)
+		write(t, i, i+1, h)
+		txids[now] = r.Applied()
+	}
+	_, err = r.SaveImage()
+	must(t, err)
+	must(t, r.Trim(30))
+	for at, want := range txids {
+		got, err := r.TxidAt(at)
+		if want < r.First() && errors.Is(err, replica.ErrTrimmed) {
+			continue
+		}
+		if got != want || err != nil {
+			t.Errorf("at %v: txid %d, %v; want %d", at.Unix(), got, err, want)
+		}
+	}
+}
+
+func TestCopiesCarryHistoryToNewAndLaggingReplicas(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cluster := transporttest.New(t, 3)
+	var hosts []*replica.Host
+	disks := []disk.FS{disktest.New(), disktest.New(), disktest.New()}
+	for i, node := range cluster.Nodes {
+		hosts = append(hosts, start(t, disks[i], cluster.Transport(node)))
+	}
+	must(t, hosts[0].Found(name))
+	write(t, 0, 40, hosts...)
+	leader := hosts[0].Get(name)
+	want := group.Members{Voters: []ids.Replica{leader.Status().Self}}
+	for _, h := range hosts[1:] {
+		must(t, h.Fetch(ctx, name, cluster.Nodes[0]))
+		want.Voters = append(want.Voters, h.Get(name).Status().Self)
+	}
+	must(t, leader.Reconfigure(ctx, leader.Status().Members, want))
+	expectFacts(t, hosts[2], 40)
+	if first := hosts[2].Get(name).First(); first != 1 {
+		t.Errorf("the copy's history starts at %d", first)
+	}
+
+	lagging := hosts[2].Get(name)
+	cluster.Stop(cluster.Nodes[2])
+	must(t, hosts[2].Close())
+	write(t, 40, 120, hosts[:2]...)
+	for _, h := range hosts[:2] {
+		expectFacts(t, h, 120)
+		r := h.Get(name)
+		_, err := r.SaveImage()
+		must(t, err)
+		testkit.Eventually(t, "the end of the hold", func() bool { return r.RemoveImage(r.Images()[0].Txid) == nil || len(r.Images()) == 1 })
+		must(t, r.Trim(r.Applied()))
+		if r.First() <= lagging.Applied()+1 {
+			t.Fatalf("the journal still starts at %d", r.First())
+		}
+	}
+	back := start(t, disks[2], cluster.Restart(cluster.Nodes[2]))
+	expectFacts(t, back, 120)
+	if got := back.Get(name).Status().Self; got != lagging.Status().Self {
+		t.Errorf("the replica came back as %s", got)
+	}
+}
