@@ -22,7 +22,7 @@ const sealPurpose = "access key"
 
 var (
 	// An account's name is also its id in ACL headers and policies, so it has none of their punctuation.
-	accountPattern = regexp.MustCompile(`^[\pL\pN][\pL\pN._@+-]{0,63}$`)
+	accountPattern = regexp.MustCompile(`^[\pL\pN]([\pL\pN ._@+-]{0,62}[\pL\pN._@+-])?$`)
 	scopedBucket   = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
 )
 
