@@ -55,7 +55,7 @@ func TestProgressBarsEndWhereverTheWorkStopped(t *testing.T) {
 	m.update(client.Progress{Stage: "checking", Done: 1, Total: 3})
 	m.finish()
 	m.finish()
-	if m.bar.IsRunning() {
+	if !m.bar.Aborted() {
 		t.Error("a bar is still drawn")
 	}
 }
