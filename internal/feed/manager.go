@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -150,4 +151,17 @@ func (m *Manager) runner(feed, group string) *runner {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.runners[CursorName(feed, group)]
+}
+
+// SaveCursors saves at once the cursors that this node owns and that have moved.
+func (m *Manager) SaveCursors(ctx context.Context) {
+	for _, r := range m.allRunners() {
+		_ = r.save(ctx, 0) // The runner's own timer tries again, and reports.
+	}
+}
+
+func (m *Manager) allRunners() []*runner {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.runners))
 }

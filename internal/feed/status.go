@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -160,11 +159,8 @@ func (s *Status) describeGaps() string {
 
 // reports describes the cursors that this node owns.
 func (m *Manager) reports() []report {
-	m.mu.Lock()
-	runners := slices.Collect(maps.Values(m.runners))
-	m.mu.Unlock()
 	var reports []report
-	for _, r := range runners {
+	for _, r := range m.allRunners() {
 		c, started := r.cursor()
 		r.mu.Lock()
 		failure := r.failure

@@ -1,0 +1,157 @@
+package retention
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/refusal"
+)
+
+// The calls between the cleaners of a site. Requests and replies are JSON.
+const (
+	methodClean    = "retention.clean"
+	methodDescribe = "retention.describe"
+	callTimeout    = time.Minute
+)
+
+// described is one replica's history.
+type described struct {
+	client.GroupHistory
+	Leading bool
+}
+
+func (c *Cleaner) handleCalls() {
+	c.cfg.Network.Handle(methodClean, func(ctx context.Context, _ ids.Node, request []byte) ([]byte, error) {
+		var d demand
+		if err := json.Unmarshal(request, &d); err != nil {
+			return nil, err
+		}
+		c.pass(ctx, d)
+		return nil, nil
+	})
+	c.cfg.Network.Handle(methodDescribe, func(ctx context.Context, _ ids.Node, _ []byte) ([]byte, error) {
+		return json.Marshal(c.describeAll(ctx))
+	})
+}
+
+// call returns the replies of the nodes that answer.
+func (c *Cleaner) call(ctx context.Context, nodes []ids.Node, method string, request []byte) [][]byte {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var wg sync.WaitGroup
+	replies := make([][]byte, len(nodes))
+	for i, node := range nodes {
+		wg.Go(func() {
+			var err error
+			if replies[i], err = c.cfg.Network.Call(ctx, node, method, request); err != nil {
+				c.cfg.Logger.Debug("another node's cleaner did not answer", "node", node, "error", err)
+			}
+		})
+	}
+	wg.Wait()
+	return replies
+}
+
+// ask has other nodes make a pass.
+func (c *Cleaner) ask(ctx context.Context, nodes []ids.Node, d demand) {
+	request, _ := json.Marshal(d) // Two integers always encode.
+	c.call(ctx, nodes, methodClean, request)
+}
+
+// Drop gives up the history before a time, on every node that answers. It goes
+// only as far as the newest image at or before that time, which for a group with
+// no later change is a new one, and never past a cursor.
+func (c *Cleaner) Drop(ctx context.Context, before time.Time) error {
+	if before.After(c.cfg.Now().Add(time.Minute)) {
+		return refusal.New(refusal.InvalidArgument, "%s is in the future: use now, or an earlier time", before.Format(time.RFC3339))
+	}
+	if before.Unix() <= 0 {
+		return nil
+	}
+	// The second round lets followers reach the floors of the first.
+	d := demand{Before: before.UnixNano()}
+	for range 2 {
+		c.pass(ctx, d)
+		c.ask(ctx, c.cfg.Others(), d)
+	}
+	return ctx.Err()
+}
+
+// History describes every group's history, as its leader has it if that answers.
+func (c *Cleaner) History(ctx context.Context) client.History {
+	all := c.describeAll(ctx)
+	for _, reply := range c.call(ctx, c.cfg.Others(), methodDescribe, nil) {
+		var more []described
+		if json.Unmarshal(reply, &more) == nil {
+			all = append(all, more...)
+		}
+	}
+	h := client.History{KeepSeconds: c.cfg.KeepHistory.Seconds()}
+	for _, d := range all {
+		i := slices.IndexFunc(h.Groups, func(g client.GroupHistory) bool { return g.Group == d.Group })
+		if i < 0 {
+			h.Groups = append(h.Groups, d.GroupHistory)
+		} else if d.Leading {
+			h.Groups[i] = d.GroupHistory
+		}
+	}
+	slices.SortFunc(h.Groups, func(a, b client.GroupHistory) int { return cmp.Compare(a.Group, b.Group) })
+	for _, g := range h.Groups {
+		h.Bytes += bytesOf(g)
+		if ids.IsDataGroup(g.Group) && g.Since.After(h.Since) {
+			h.Since = g.Since
+		}
+	}
+	return h
+}
+
+func (c *Cleaner) describeAll(ctx context.Context) []described {
+	var all []described
+	for _, r := range c.cfg.Replicas() {
+		all = append(all, described{c.describe(ctx, r, demand{}), r.Status().Leading})
+	}
+	return all
+}
+
+func (c *Cleaner) describe(ctx context.Context, r Replica, d demand) client.GroupHistory {
+	images := r.Images()
+	h := client.GroupHistory{
+		Group: r.Name(), FirstTxid: r.First(), LastTxid: r.Status().Applied, Images: len(images),
+		ImageBytes: r.UnsharedBytes(images), Problem: c.Problems()[r.Name()],
+	}
+	for _, s := range r.Segments() {
+		h.EditsBytes += s.Size
+	}
+	var failed error
+	if h.BodyBytes, failed = r.State().Droppable(math.MaxUint64, math.MaxInt64); failed != nil {
+		h.Problem = failed.Error()
+	}
+	a, err := c.readAgreed(ctx, r.Name())
+	if err != nil {
+		h.Problem = err.Error()
+	} else {
+		h.HeldBy = decide(c.situationOf(r, a, d)).heldBy
+	}
+	// Going back starts from an image whose bodies are all there.
+	if h.Floor = max(a.record.Value.Floor+1, h.FirstTxid) - 1; h.Floor > 0 {
+		changed := r.State().Position().Time
+		for _, info := range slices.Backward(images) {
+			if info.Txid >= h.Floor {
+				changed = info.Time
+			}
+		}
+		if changed != 0 {
+			h.Since = time.Unix(0, changed).UTC()
+		}
+	}
+	return h
+}
+
+func bytesOf(h client.GroupHistory) int64 { return h.EditsBytes + h.ImageBytes + h.BodyBytes }

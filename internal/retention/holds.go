@@ -1,0 +1,86 @@
+package retention
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/coord"
+	"github.com/tarn-store/tarn/internal/feed"
+)
+
+const storeTimeout = 5 * time.Second
+
+// agreed is what the coordination store says of one group.
+type agreed struct {
+	record coord.Row[feed.Retention]
+	holds  []hold
+}
+
+// readAgreed reads the record before the cursors. A cursor that is placed after
+// that changes the record's version, so a floor that overlooks it is refused.
+func (c *Cleaner) readAgreed(ctx context.Context, group string) (a agreed, err error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	if err := c.cfg.CheckSite(ctx); err != nil {
+		return a, err
+	}
+	// A feed that is removed or moved between two reads seems to lack its cursor.
+	for range 3 {
+		if a.record, err = feed.Retentions.Get(ctx, c.cfg.Store, group); err != nil {
+			return a, err
+		}
+		if a.holds, err = readHolds(ctx, c.cfg.Store, group); err == nil || ctx.Err() != nil {
+			break
+		}
+	}
+	return a, err
+}
+
+func readHolds(ctx context.Context, store coord.Reader, group string) ([]hold, error) {
+	feeds, err := feed.Definitions.List(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := feed.Cursors.List(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	kinds := make(map[string]feed.Kind, len(feeds))
+	for _, f := range feeds {
+		kinds[f.Name] = f.Value.Kind
+	}
+	var holds []hold
+	cursors := make(map[string]feed.Cursor)
+	for _, row := range rows {
+		holder, in := feed.SplitCursorName(row.Name)
+		if in != group {
+			continue
+		}
+		cursors[holder] = row.Value
+		h := hold{txid: row.Value.Txid, by: "the cursor " + row.Name}
+		if lease := row.Value.Lease; lease != nil {
+			h.by, h.withImage = "a running "+lease.Purpose, true
+		} else if kind, ok := kinds[holder]; ok {
+			h.by = fmt.Sprintf("%s %s", kind, holder)
+		}
+		holds = append(holds, h)
+	}
+	for _, f := range feeds {
+		if c, ok := cursors[f.Name]; f.Value.Covers(group) && (!ok || c.Generation != f.Value.Generation) {
+			return nil, fmt.Errorf("%s %s has no cursor in %s: seek, resync or remove it", f.Value.Kind, f.Name, group)
+		}
+	}
+	return holds, nil
+}
+
+// publish writes a group's floor, unless a cursor was placed since it was read.
+func (c *Cleaner) publish(ctx context.Context, record coord.Row[feed.Retention], group string, floor uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	record.Value.Floor = floor
+	return c.cfg.Store.Propose(ctx, coord.Agreement{
+		If:  []coord.Condition{feed.Retentions.At(group, record.Version)},
+		Put: []coord.Fact{feed.Retentions.Fact(group, record.Value)},
+	})
+}

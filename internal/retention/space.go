@@ -1,0 +1,164 @@
+package retention
+
+import (
+	"sync"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/disk"
+	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/units"
+	"github.com/tarn-store/tarn/internal/wake"
+)
+
+const (
+	sampleEvery = 100 * time.Millisecond
+	// reliefEvery is how often a disk that stays low is looked at, and so also
+	// how long writes are refused without waiting for another look.
+	reliefEvery = 2 * time.Second
+	// reliefWait is how long a write waits for history to be given up.
+	reliefWait = 5 * time.Second
+
+	// A small write is stored a second time when the state is next flushed.
+	smallWrite   = units.MiB
+	maxUnflushed = 256 * units.MiB
+)
+
+// Space admits the writes that add data, while the disk has room beyond a
+// reserve. The reserve is for deletes, flushes, compactions and cursors.
+type Space struct {
+	fsys     disk.FS
+	dir      string
+	low      wake.Bell   // calls the cleaner
+	relieved wake.Signal // the cleaner has done what it can
+
+	mu      sync.Mutex
+	sampled time.Time
+	// free is as sampled, less what was admitted since.
+	free, reserve int64
+	unflushed     int64
+	// wanted is the greatest write that waits for the cleaner.
+	wanted int64
+	// exhausted is when the cleaner last ran out of things to give up, and
+	// holders is what it found to hold the space.
+	exhausted time.Time
+	holders   string
+}
+
+// NewSpace watches the file system that holds a directory. It gives up history
+// only while a Cleaner runs with it.
+func NewSpace(fsys disk.FS, dir string) *Space {
+	return &Space{fsys: fsys, dir: dir, low: wake.NewBell()}
+}
+
+// reserveOf is a twentieth of a disk, but from 256 MiB to 1 GiB, and never more
+// than a quarter.
+func reserveOf(total int64) int64 {
+	return min(max(total/20, 256*units.MiB), units.GiB, total/4)
+}
+
+// Room admits a write of about that many bytes, or refuses it as StorageFull.
+// It makes no system call and does not wait, unless the disk is nearly full.
+func (s *Space) Room(bytes int64) error {
+	bytes = max(bytes, 0)
+	relieved, err := s.admit(bytes)
+	if relieved != nil {
+		select {
+		case <-relieved:
+		case <-time.After(reliefWait):
+		}
+		_, err = s.admit(bytes)
+	}
+	return err
+}
+
+// admit returns, beside a refusal, a channel if it is worth waiting for the cleaner.
+func (s *Space) admit(bytes int64) (<-chan struct{}, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.sampled) > sampleEvery || s.spare() < bytes {
+		s.sample()
+	}
+	if s.spare() >= bytes {
+		s.free -= bytes
+		if bytes <= smallWrite {
+			s.unflushed = min(s.unflushed+bytes, maxUnflushed)
+		}
+		if s.isLow() && time.Since(s.exhausted) > reliefEvery {
+			s.low.Ring()
+		}
+		return nil, nil
+	}
+	err := refusal.New(refusal.StorageFull,
+		"the disk has no room for %s more: %s is free, of which %s is kept for deletes and upkeep%s. Delete objects, or add space",
+		units.FormatSize(bytes), units.FormatSize(max(s.free, 0)), units.FormatSize(s.reserve), s.holders)
+	if time.Since(s.exhausted) < reliefEvery {
+		return nil, err
+	}
+	s.wanted = max(s.wanted, bytes)
+	s.low.Ring()
+	return s.relieved.C(), err
+}
+
+func (s *Space) spare() int64 { return s.free - s.unflushed - s.reserve }
+
+// isLow starts relief a reserve's worth before writes would be refused.
+func (s *Space) isLow() bool { return s.spare() < s.reserve }
+
+func (s *Space) sample() {
+	s.sampled = time.Now()
+	usage, err := s.fsys.GetDiskUsage(s.dir)
+	if err != nil || usage.TotalBytes == 0 {
+		// Without a figure, the file system's own refusal has to do.
+		s.free, s.reserve = 1<<62, 0
+		return
+	}
+	s.free, s.reserve = int64(min(usage.AvailBytes, 1<<62)), reserveOf(int64(min(usage.TotalBytes, 1<<62)))
+}
+
+// Free returns the disk's free bytes, and how many of them are the reserve.
+func (s *Space) Free() (free, reserve int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sample()
+	return s.free, s.reserve
+}
+
+// need says whether the disk is low, and how much more a waiting write needs.
+func (s *Space) need() (low bool, missing int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sample()
+	if s.wanted > 0 {
+		missing = max(s.wanted-s.spare(), 0)
+	}
+	return s.isLow(), missing
+}
+
+// flushWith runs flush, after which what was admitted before takes no more space.
+func (s *Space) flushWith(flush func() error) error {
+	s.mu.Lock()
+	before := s.unflushed
+	s.mu.Unlock()
+	if before == 0 {
+		return nil
+	}
+	if err := flush(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unflushed = max(s.unflushed-before, 0)
+	return nil
+}
+
+// endRelief wakes the writes that wait. If the cleaner could not make room,
+// holders says what has it.
+func (s *Space) endRelief(holders string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.wanted, s.holders, s.exhausted = 0, holders, time.Time{}
+	if holders != "" {
+		s.exhausted = time.Now()
+	}
+	s.relieved.Notify()
+}
