@@ -2,8 +2,8 @@
 //
 // Each batch is one line of JSON on the program's standard input, and is
 // answered by one line on its standard output; docs/sinks.md has the protocol.
-// The program runs without a shell or the server's environment, and is started
-// again when it dies. It is not confined: it has the server's own rights.
+// The program runs without a shell, sees only PATH of the server's environment,
+// and is started again when it dies. It is not confined: it has the server's rights.
 package plugin
 
 import (
@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -84,7 +85,7 @@ func (d Driver) Open(_ context.Context, stream listener.Stream) (listener.Sink, 
 		return nil, err
 	}
 	env := []string{
-		"PATH=/usr/local/bin:/usr/bin:/bin", "LANG=C.UTF-8", "TARN_PROTOCOL=1",
+		"PATH=" + os.Getenv("PATH"), "LANG=C.UTF-8", "TARN_PROTOCOL=1",
 		"TARN_LISTENER=" + stream.Listener, "TARN_GROUP=" + stream.Group, "TARN_FORMAT=" + stream.Format,
 	}
 	// The prefix keeps an option from setting LD_PRELOAD and its kin, which would
