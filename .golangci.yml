@@ -148,15 +148,18 @@ linters:
             - "!$test"
             - "**/internal/{journal,image,state,blob}/**"
           deny:
-            - { pkg: github.com/tarn-store/tarn/, desc: files and tables know only records and the disk }
+            - { pkg: github.com/tarn-store/tarn/, desc: "files and tables know only records, the disk and each other" }
             - { pkg: net/http, desc: files and tables know no network }
           allow:
             - github.com/tarn-store/tarn/internal/change
             - github.com/tarn-store/tarn/internal/disk
             - github.com/tarn-store/tarn/internal/ids
+            - github.com/tarn-store/tarn/internal/image
+            - github.com/tarn-store/tarn/internal/journal
             - github.com/tarn-store/tarn/internal/merge
             - github.com/tarn-store/tarn/internal/op
             - github.com/tarn-store/tarn/internal/refusal
+            - github.com/tarn-store/tarn/internal/wake
         records-and-rules:
           list-mode: lax
           files:

@@ -17,6 +17,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/tarn-store/tarn/internal/sigv4"
@@ -88,18 +89,15 @@ func (c *Client) Close() { c.http.CloseIdleConnections() }
 
 // apiPath joins names below /_tarn/v1/, escaping each.
 func apiPath(first string, rest ...string) string {
-	path := apiPrefix + first
+	segments := []string{apiPrefix + first}
 	for _, name := range rest {
-		switch name {
-		case ".":
-			path += "/%2E"
-		case "..":
-			path += "/%2E%2E"
-		default:
-			path += "/" + url.PathEscape(name)
+		segment := url.PathEscape(name)
+		if name == "." || name == ".." {
+			segment = strings.Repeat("%2E", len(name))
 		}
+		segments = append(segments, segment)
 	}
-	return path
+	return strings.Join(segments, "/")
 }
 
 // call sends in as JSON and decodes the reply into out. Either may be nil.

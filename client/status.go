@@ -37,6 +37,10 @@ type NodeStatus struct {
 	Version string `json:"version"`
 	// SafeToStop says that every group keeps a majority without this node.
 	SafeToStop bool `json:"safe_to_stop"`
+	// DamageFound counts the damaged or missing bodies that the node has met
+	// since it started, and Unrepaired those of which it still has no sound copy.
+	DamageFound int64 `json:"damage_found"`
+	Unrepaired  int64 `json:"unrepaired"`
 	// Disk is nil for a node that did not answer.
 	Disk *DiskUse `json:"disk,omitempty"`
 }

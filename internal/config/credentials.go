@@ -52,7 +52,7 @@ func CheckAccessKey(name string) error {
 	case len(name) < 3 || len(name) > 128:
 		return errors.New("an access key has 3 to 128 characters")
 	case strings.ContainsFunc(name, unsignable):
-		return errors.New("an access key is ASCII without spaces or any of / , = :")
+		return errors.New("an access key is ASCII without spaces, slashes, commas, colons or equals signs")
 	}
 	return nil
 }

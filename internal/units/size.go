@@ -52,7 +52,7 @@ func ParseRate(text string) (int64, error) {
 		unit = strings.TrimSuffix(unit, per)
 	}
 	lower := strings.ToLower(unit)
-	if len(unit) == 2 && strings.Contains("KMGTP", unit[:1]) && unit[1] == 'b' {
+	if len(unit) == 2 && strings.ContainsAny(unit[:1], "KMGTP") && unit[1] == 'b' {
 		return 0, fmt.Errorf("%q could be bits or bytes: write %cbit/s or %[2]cB/s", text, unit[0])
 	}
 	var divisor int64 = 1
