@@ -43,20 +43,38 @@ const (
 
 // Request documents.
 const (
-	SettingBytes  = 1 << 20
-	CompleteBytes = 4 << 20 // 10,000 parts with their checksums, indented
-	DeleteBytes   = 8 << 20 // 1,000 long keys with every byte escaped
-	XMLDepth      = 10
-	XMLElements   = 8 * Parts
-	QueryPairs    = 100
+	SettingBytes   = 1 << 20
+	ObjectXMLBytes = 64 << 10 // an object's tags, ACL or lock
+	CompleteBytes  = 4 << 20  // 10,000 parts with their checksums, indented
+	DeleteBytes    = 8 << 20  // 1,000 long keys with every byte escaped
+	XMLDepth       = 10
+	XMLElements    = 8 * Parts
 )
 
 // What one node takes on at once. Past these, requests get SlowDown.
 const (
 	Requests      = 4096
-	Watchers      = 1024
 	BufferedBytes = 256 << 20
 )
 
-// Stall is how long a client may go without sending or taking any of a body.
-const Stall = 20 * time.Second
+// UserAgentBytes is how much of a User-Agent goes into the journal.
+const UserAgentBytes = 512
+
+// Buffers.
+const (
+	PooledBytes = 1 << 20 // the largest reply buffer that is kept for reuse
+	// What one large transfer counts for against BufferedBytes.
+	UploadBytes   = 1 << 20
+	DownloadBytes = 256 << 10
+)
+
+// SmallBody is the largest body that is read before its request is authorized.
+// Up to here, asking twice costs more than reading in vain.
+const SmallBody = 128 << 10
+
+// DocumentTime is how long a request document may take to arrive. Anyone may
+// send one, so dripping bytes must not hold its memory for ever.
+const DocumentTime = time.Minute
+
+// WatchRecheck is how long a watch may outlive its key or its permission.
+const WatchRecheck = 5 * time.Second

@@ -1,10 +1,8 @@
 package s3xml
 
 import (
-	"encoding/base64"
-	"strconv"
-
 	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/checksum"
 )
 
 // ChecksumType returns S3's name for how a checksum was made.
@@ -15,20 +13,10 @@ func ChecksumType(composite bool) string {
 	return "FULL_OBJECT"
 }
 
-// ChecksumText returns a checksum as S3 shows it, with the number of parts
-// after a composite one.
-func ChecksumText(sum *change.Checksum, parts int) string {
-	text := base64.StdEncoding.EncodeToString(sum.Value)
-	if sum.Composite && parts > 0 {
-		return text + "-" + strconv.Itoa(parts)
-	}
-	return text
-}
-
 // Checksum writes a checksum, if there is one.
 func (w *Writer) Checksum(sum *change.Checksum, parts int) {
 	if len(sum.GetValue()) > 0 {
-		w.Text("Checksum"+sum.Algorithm.String(), ChecksumText(sum, parts))
+		w.Text("Checksum"+checksum.Name(sum.Algorithm), checksum.Format(sum, parts))
 	}
 }
 
@@ -42,7 +30,7 @@ func (w *Writer) ObjectChecksum(o *change.Object) {
 
 func (w *Writer) checksumKind(algorithm change.Checksum_Algorithm, composite bool) {
 	if algorithm != change.Checksum_NONE {
-		w.Text("ChecksumAlgorithm", change.Checksum_Algorithm_name[int32(algorithm)])
+		w.Text("ChecksumAlgorithm", checksum.Name(algorithm))
 		w.Text("ChecksumType", ChecksumType(composite))
 	}
 }

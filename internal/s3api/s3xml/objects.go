@@ -1,10 +1,10 @@
 package s3xml
 
 import (
-	"encoding/base64"
 	"strings"
 
 	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/checksum"
 	"github.com/tarn-store/tarn/internal/op"
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/s3api/limit"
@@ -86,15 +86,15 @@ func partChecksum(part *element) (sum *change.Checksum) {
 		if !ok || e.word() == "" {
 			continue
 		}
-		algorithm := change.Checksum_Algorithm(change.Checksum_Algorithm_value[name])
-		value, err := base64.StdEncoding.DecodeString(e.word())
+		algorithm, known := checksum.ByName(name)
+		given, err := checksum.Parse(algorithm, e.word())
 		switch {
-		case algorithm == change.Checksum_NONE:
+		case !known:
 			e.doc.refuse(refusal.NotImplemented, "The checksum algorithm %.32q is not supported.", name)
 		case err != nil || sum != nil:
 			e.doc.refuse(refusal.InvalidPart, "A part can have one checksum, in base64.")
 		}
-		sum = &change.Checksum{Algorithm: algorithm, Value: value}
+		sum = given
 	}
 	return sum
 }

@@ -38,8 +38,11 @@ func (w *Writer) Begin(root string) {
 	w.raw(namespace + ">")
 }
 
-// BeginError is Begin for the one document that has no namespace.
-func (w *Writer) BeginError() { w.raw(declaration + "<Error>") }
+// BeginBare is Begin for the documents that have no namespace.
+func (w *Writer) BeginBare(root string) {
+	w.raw(declaration)
+	w.Open(root)
+}
 
 // Open writes a start tag.
 func (w *Writer) Open(name string) { w.buf = append(append(append(w.buf, '<'), name...), '>') }

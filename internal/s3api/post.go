@@ -1,0 +1,229 @@
+package s3api
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/s3api/limit"
+	"github.com/tarn-store/tarn/internal/s3api/postpolicy"
+	"github.com/tarn-store/tarn/internal/s3api/s3xml"
+	"github.com/tarn-store/tarn/internal/sigv4"
+)
+
+// form is a browser upload, read as far as its file.
+type form struct {
+	fields map[string]string // by lower-case name
+	file   *multipart.Part
+	body   io.Reader
+}
+
+func formError(err error) error {
+	if refused, ok := errors.AsType[*refusal.Error](err); ok {
+		return refused
+	}
+	return refusal.New(malformedPOST, "The body of your POST request is not well-formed multipart/form-data.")
+}
+
+// readForm reads the fields ahead of the file. Those after it mean nothing.
+func readForm(contentType string, body io.Reader) (*form, error) {
+	mediaType, params, err := mime.ParseMediaType(contentType)
+	if err != nil || mediaType != "multipart/form-data" {
+		return nil, refusal.New(refusal.PreconditionFailed, "Bucket POST must be of the enclosure-type multipart/form-data.")
+	}
+	// The parser reads a buffer ahead of what it has given.
+	const readAhead = 4 << 10
+	preamble := &io.LimitedReader{R: body, N: limit.FormPreambleBytes + readAhead}
+	parts := multipart.NewReader(preamble, params["boundary"])
+	f := &form{fields: map[string]string{}, body: body}
+	for {
+		part, err := parts.NextRawPart()
+		var value []byte
+		if err == nil {
+			if strings.EqualFold(part.FormName(), "file") {
+				preamble.N, f.file = 2*limit.PutBytes, part
+				return f, nil
+			}
+			value, err = io.ReadAll(part)
+		}
+		switch {
+		case preamble.N == 0:
+			return nil, refusal.New(preambleTooLong, "The fields ahead of the file take more than %d bytes.", limit.FormPreambleBytes)
+		case errors.Is(err, io.EOF):
+			return nil, refusal.New(refusal.InvalidArgument, "POST requires exactly one file upload per request, in a field named 'file'.")
+		case err != nil:
+			return nil, formError(err)
+		}
+		name := strings.ToLower(part.FormName())
+		if earlier, repeated := f.fields[name]; repeated {
+			f.fields[name] = earlier + "," + string(value)
+		} else {
+			f.fields[name] = string(value)
+		}
+	}
+}
+
+// Read gives the file. It ends only with the request, whose own checks come last.
+func (f *form) Read(p []byte) (int, error) {
+	n, err := f.file.Read(p)
+	if errors.Is(err, io.EOF) {
+		if _, err = io.CopyN(io.Discard, f.body, limit.FormPreambleBytes); errors.Is(err, io.EOF) {
+			return n, io.EOF
+		}
+		return 0, formError(err)
+	} else if err != nil {
+		return 0, formError(err)
+	}
+	return n, nil
+}
+
+func (f *form) key() (string, error) {
+	name := f.file.FileName()
+	key := strings.ReplaceAll(f.fields["key"], "${filename}", name[strings.LastIndexByte(name, '\\')+1:])
+	if key == "" || !utf8.ValidString(key) {
+		return "", refusal.New(refusal.InvalidArgument, "Bucket POST must contain a field named 'key', in UTF-8, ahead of the file.")
+	}
+	return key, nil
+}
+
+// header returns the fields as the headers that a PUT would have.
+func (f *form) header() http.Header {
+	h := http.Header{}
+	for name, value := range f.fields {
+		switch name {
+		case "acl":
+			h.Set("X-Amz-Acl", value)
+		case "referer", "x-amz-trailer", "x-amz-tagging":
+			// These describe a request, which a field must not be able to speak for.
+		default:
+			h.Set(name, value)
+		}
+	}
+	return h
+}
+
+func (c *call) postObject() error {
+	body, err := c.signature.Body()
+	if err != nil {
+		return err
+	}
+	f, err := readForm(c.get("Content-Type"), body)
+	if err != nil {
+		return err
+	}
+	if c.key, err = f.key(); err != nil {
+		return err
+	}
+	atLeast, atMost, err := c.admitForm(f)
+	if err != nil {
+		return err
+	}
+	put, want, err := c.describeForm(f)
+	if err != nil {
+		return err
+	}
+	if err := c.authorize(body.Size() - limit.FormPreambleBytes); err != nil {
+		return err
+	}
+	file := c.newDigester(f, body.Size(), want)
+	file.atLeast, file.atMost = atLeast, atMost
+	content, err := c.stage(file, -1)
+	if err != nil {
+		return err
+	}
+	reply, err := c.store(put, content)
+	if err != nil {
+		return err
+	}
+	return c.answerForm(f, reply.Object)
+}
+
+// admitForm proves the form's signature and checks it against its policy. It
+// returns the sizes that the file may have.
+func (c *call) admitForm(f *form) (atLeast, atMost int64, err error) {
+	signature, err := sigv4.ParseForm(func(name string) string { return f.fields[name] })
+	if err != nil {
+		return 0, 0, err
+	}
+	if !signature.Anonymous() {
+		if !c.signature.Anonymous() {
+			return 0, 0, refusal.New(refusal.InvalidArgument, "Only one auth mechanism allowed: sign the form or the request.")
+		}
+		if err := c.signIn(signature.AccessKey, signature.Verify); err != nil {
+			return 0, 0, err
+		}
+		c.signatureConditions("POST", signature.Version)
+	}
+	if f.fields["policy"] == "" {
+		return 0, limit.PutBytes, nil
+	}
+	policy, err := postpolicy.Parse(f.fields["policy"])
+	if err != nil {
+		return 0, 0, err
+	}
+	f.fields["bucket"], f.fields["key"] = c.bucket, c.key
+	return policy.MinSize, min(policy.MaxSize, limit.PutBytes), policy.Check(f.fields, c.start)
+}
+
+// describeForm puts the form's fields in place of the request's headers.
+func (c *call) describeForm(f *form) (put *op.Put, want digests, err error) {
+	referer := c.header["Referer"]
+	if c.header = f.header(); referer != nil {
+		c.header["Referer"] = referer
+	}
+	c.dropConditions("s3:x-amz-", "s3:if-", "aws:referer")
+	if err := c.scanHeaders(); err != nil {
+		return nil, want, err
+	}
+	put = &op.Put{Type: change.Type_OBJECT_POSTED}
+	if put.Object, put.Acl, err = c.describeObject(); err != nil {
+		return nil, want, err
+	}
+	if document := f.fields["tagging"]; document != "" {
+		tags, err := s3xml.ParseTagging([]byte(document), limit.ObjectTags)
+		if err != nil {
+			return nil, want, err
+		}
+		c.tag(put.Object, tags)
+	}
+	if want, err = c.declaredDigests(); err == nil && !want.promised() {
+		want.algorithm, err = c.algorithmIn("X-Amz-Checksum-Algorithm")
+	}
+	return put, want, err
+}
+
+func (c *call) answerForm(f *form, o *change.Object) error {
+	c.setDigests(o)
+	next, err := url.Parse(cmp.Or(f.fields["success_action_redirect"], f.fields["redirect"]))
+	if err == nil && (next.Scheme == "http" || next.Scheme == "https") {
+		if next.RawQuery != "" {
+			next.RawQuery += "&"
+		}
+		next.RawQuery += "bucket=" + url.QueryEscape(c.bucket) + "&key=" + url.QueryEscape(c.key) + "&etag=%22" + o.Etag + "%22"
+		c.set("Location", next.String())
+		return c.reply(http.StatusSeeOther)
+	}
+	c.set("Location", c.url())
+	switch f.fields["success_action_status"] {
+	case "200":
+		return c.reply(http.StatusOK)
+	case "201":
+		return c.sendXML(http.StatusCreated, func(w *s3xml.Writer) error {
+			w.BeginBare("PostResponse")
+			c.writeLocation(w, o)
+			w.Close("PostResponse")
+			return nil
+		})
+	default:
+		return c.reply(http.StatusNoContent)
+	}
+}
