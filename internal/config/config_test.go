@@ -115,6 +115,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		`role = "leader"`:                    "voter or backup",
 		`listen = 9000`:                      "HOST:PORT",
 		`segment-size = "1KiB"`:              "at least 64KiB",
+		"\n":                                 "is empty",
 		`groups = 65`:                        "from 1 to 64",
 		`coord = "zk://host:2181"`:           "/PATH",
 		`tls-cert = "cert.pem"`:              "go together",
@@ -181,7 +182,7 @@ func TestARootKeyIsMadeOnceAndKeptPrivate(t *testing.T) {
 		t.Error(info, err)
 	}
 
-	write(t, first.Data, RootKeyFile, "\ufeff# edited\r\nexport TARN_ACCESS_KEY = admin\r\nTARN_SECRET_KEY=\"pass=word\"\r\n")
+	write(t, first.Data, RootKeyFile, "\ufeff# edited\r\nexport TARN_ACCESS_KEY = admin # mine\r\nTARN_SECRET_KEY=\"pass=word\" # new\r\n")
 	if key, err := ReadRootKey(disk.OS(), first.Data); err != nil || key != (Credentials{"admin", "pass=word"}) {
 		t.Error(key, err)
 	}

@@ -135,17 +135,25 @@ func parseKeyFile(data []byte) (Credentials, error) {
 	values := map[string]string{}
 	for line := range strings.Lines(text) {
 		name, value, _ := strings.Cut(strings.TrimPrefix(trim(line), "export "), "=")
-		value = trim(value)
-		if n := len(value); n >= 2 && value[0] == value[n-1] && strings.ContainsAny(value[:1], `"'`) {
-			value = value[1 : n-1]
-		}
-		values[trim(name)] = value
+		values[trim(name)] = unquote(trim(value))
 	}
 	key := Credentials{values[accessKeyVariable], Secret(values[secretKeyVariable])}
 	if key.AccessKey == "" || key.SecretKey == "" {
 		return Credentials{}, fmt.Errorf("it needs a line %s=KEY and a line %s=SECRET", accessKeyVariable, secretKeyVariable)
 	}
 	return key, key.Validate()
+}
+
+// unquote drops a value's quotes and any comment after it, as a shell would.
+func unquote(value string) string {
+	for _, quote := range []string{`"`, `'`} {
+		if rest, quoted := strings.CutPrefix(value, quote); quoted {
+			value, _, _ = strings.Cut(rest, quote)
+			return value
+		}
+	}
+	value, _, _ = strings.Cut(value, " #")
+	return trim(value)
 }
 
 // EnsureRootKey fills in a missing RootKey from the data directory, which the

@@ -24,6 +24,9 @@ type file struct{ dir string }
 
 // apply reads text into c, leaving alone the flags that are set already.
 func (f file) apply(text string, c *Config, flags *pflag.FlagSet) error {
+	if trim(text) == "" {
+		return errors.New("the file is empty; to take every default, name no file")
+	}
 	var doc table
 	if err := toml.Unmarshal([]byte(text), &doc); err != nil {
 		return syntaxError(err)
@@ -64,7 +67,7 @@ func (f file) apply(text string, c *Config, flags *pflag.FlagSet) error {
 func syntaxError(err error) error {
 	if e, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, column := e.Position()
-		return fmt.Errorf("line %d, column %d is not valid TOML (text needs straight quotes, as in keep-history = \"7d\"): %s",
+		return fmt.Errorf("line %d, column %d is not valid TOML (a setting is written keep-history = \"7d\", with plain spaces and quotes): %s",
 			line, column, strings.TrimPrefix(e.Error(), "toml: "))
 	}
 	return err
