@@ -1,6 +1,10 @@
 package client
 
-import "time"
+import (
+	"context"
+	"net/http"
+	"time"
+)
 
 // History says how far back a site can go, and what that costs.
 type History struct {
@@ -35,4 +39,20 @@ type GroupHistory struct {
 	HeldBy string `json:"held_by"`
 	// Problem says why nothing is being deleted, if that is so.
 	Problem string `json:"problem,omitempty"`
+}
+
+// HistoryDrop is the request of DropHistory.
+type HistoryDrop struct {
+	Before time.Time `json:"before"`
+}
+
+// History describes the site's history. It needs the root key.
+func (c *Client) History(ctx context.Context) (History, error) {
+	return fetch[History](ctx, c, http.MethodGet, apiPath("history"), nil)
+}
+
+// DropHistory frees the history before a time, as far as images and feeds allow,
+// and describes what is left. It needs the root key.
+func (c *Client) DropHistory(ctx context.Context, before time.Time) (History, error) {
+	return fetch[History](ctx, c, http.MethodPost, apiPath("history", "drop"), HistoryDrop{before})
 }

@@ -1,5 +1,11 @@
 package client
 
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
 // Listener publishes events to Kafka, a webhook, NATS or a plugin.
 type Listener struct {
 	Name string `json:"name"`
@@ -42,4 +48,86 @@ type ListenerUpdate struct {
 	MaxBacklog  *int64    `json:"max_backlog,omitempty"`
 	// Options are merged into those that are set. An empty value removes one.
 	Options map[string]string `json:"options,omitempty"`
+}
+
+// Position says where to start reading the journal. The zero value is [Now].
+// A [WatchEvent]'s token is one too, though only for a watch.
+type Position string
+
+const (
+	// Now is after every change that has been committed.
+	Now Position = "now"
+	// Start is the oldest change that is kept.
+	Start Position = "start"
+	// Next, for SeekListener, is just past the one event that holds the listener.
+	Next Position = "next"
+)
+
+// At returns the position of the first change committed at or after a time.
+func At(t time.Time) Position { return Position(t.UTC().Format(time.RFC3339Nano)) }
+
+// NewListener is a listener and where it starts.
+type NewListener struct {
+	Listener
+	From Position `json:"from,omitempty"`
+}
+
+// ListenerStatus is a listener's settings, without secrets, and how it is doing.
+type ListenerStatus struct {
+	FeedStatus
+	Settings Listener `json:"settings"`
+}
+
+// Seek is the request and the reply of SeekListener.
+type Seek struct {
+	To Position `json:"to"`
+	// Skipped names, in the reply, the event that Next passed over.
+	Skipped string `json:"skipped,omitempty"`
+}
+
+// AddListener makes a listener. Its sink need not be up. Like every call about
+// listeners, it needs the root key.
+func (c *Client) AddListener(ctx context.Context, l NewListener) (ListenerStatus, error) {
+	return fetch[ListenerStatus](ctx, c, http.MethodPost, apiPath("listeners"), l)
+}
+
+// Listeners lists the listeners by name.
+func (c *Client) Listeners(ctx context.Context) ([]ListenerStatus, error) {
+	return fetch[[]ListenerStatus](ctx, c, http.MethodGet, apiPath("listeners"), nil)
+}
+
+// Listener describes one listener.
+func (c *Client) Listener(ctx context.Context, name string) (ListenerStatus, error) {
+	return fetch[ListenerStatus](ctx, c, http.MethodGet, apiPath("listeners", name), nil)
+}
+
+// SetListener changes a listener, which keeps its place.
+func (c *Client) SetListener(ctx context.Context, name string, u ListenerUpdate) (ListenerStatus, error) {
+	return fetch[ListenerStatus](ctx, c, http.MethodPatch, apiPath("listeners", name), u)
+}
+
+// PauseListener stops delivery. The journal is kept for the listener meanwhile.
+func (c *Client) PauseListener(ctx context.Context, name string) (ListenerStatus, error) {
+	return fetch[ListenerStatus](ctx, c, http.MethodPost, apiPath("listeners", name, "pause"), nil)
+}
+
+// ResumeListener undoes a pause. For a listener that is overrun and not paused,
+// it accepts the loss, so that the state is no longer [FeedOverrun].
+func (c *Client) ResumeListener(ctx context.Context, name string) (ListenerStatus, error) {
+	return fetch[ListenerStatus](ctx, c, http.MethodPost, apiPath("listeners", name, "resume"), nil)
+}
+
+// SeekListener moves a listener, back to replay events or on to drop them.
+func (c *Client) SeekListener(ctx context.Context, name string, to Position) (Seek, error) {
+	return fetch[Seek](ctx, c, http.MethodPost, apiPath("listeners", name, "seek"), Seek{To: to})
+}
+
+// TestListener sends an s3:TestEvent, and returns nil if the sink took it.
+func (c *Client) TestListener(ctx context.Context, name string) error {
+	return c.call(ctx, http.MethodPost, apiPath("listeners", name, "test"), nil, nil)
+}
+
+// RemoveListener deletes a listener, and frees the journal that it held.
+func (c *Client) RemoveListener(ctx context.Context, name string) error {
+	return c.call(ctx, http.MethodDelete, apiPath("listeners", name), nil, nil)
 }

@@ -103,6 +103,22 @@ type FeedStatus struct {
 	HeldBytes int64          `json:"held_bytes"`
 	LastError string         `json:"last_error"`
 	Cursors   []CursorStatus `json:"cursors"`
+
+	// The totals since the feed was added. Conflicts counts what a peer had a
+	// newer version of.
+	Delivered uint64 `json:"delivered"`
+	Filtered  uint64 `json:"filtered"`
+	Retried   uint64 `json:"retried"`
+	Conflicts uint64 `json:"conflicts"`
+	// Lost has what an overrun feed passed over.
+	Lost []Gap `json:"lost,omitempty"`
+}
+
+// Gap is a range of a group's txids, both ends included, that a reader missed.
+type Gap struct {
+	Group string `json:"group"`
+	From  uint64 `json:"from"`
+	To    uint64 `json:"to"`
 }
 
 // CursorStatus is a feed's place in one group's journal.

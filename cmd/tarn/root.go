@@ -35,9 +35,13 @@ Exit status: 0 done, 1 failed or found differences, 2 wrong usage.`
 		a.bucketCommand(),
 		a.keyCommand(),
 	)
-	section(root, "Follow changes:")
+	section(root, "Follow changes:",
+		a.listenerCommand(),
+		a.watchCommand(),
+	)
 	section(root, "Keep and recover data:",
 		a.imageCommand(),
+		a.historyCommand(),
 	)
 	root.AddCommand(a.versionCommand())
 

@@ -243,8 +243,11 @@ func (m *Manager) placeCursor(ctx context.Context, a *coord.Agreement, f Feed, r
 	if err != nil {
 		return err
 	}
-	// A time before what is kept starts with the oldest entry.
 	txid := min(max(p.Txid, record.Value.Floor), p.Head)
+	if !at.Time.IsZero() && (p.Clipped || txid > p.Txid) {
+		return refusal.New(refusal.InvalidArgument, "the history of %s no longer reaches back to %s: "+
+			"use start for all that is kept, or a time that `tarn history show` covers", group, at.Time.Format(time.RFC3339))
+	}
 	record.Value.Generation = max(record.Value.Generation, f.Generation)
 	a.If = append(a.If, Retentions.At(group, record.Version))
 	a.Put = append(a.Put, Retentions.Fact(group, record.Value), Cursors.Fact(CursorName(f.Name, group), Cursor{

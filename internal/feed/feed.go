@@ -15,13 +15,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"log/slog"
 	"regexp"
 	"time"
 
-	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/replica"
 )
 
 // Kind says which consumer serves a feed.
@@ -130,15 +129,10 @@ type Start struct {
 }
 
 // Entry is a committed entry of a journal.
-type Entry struct {
-	Txid uint64
-	// Change is nil for an entry of Raft's own.
-	Change *change.Change
-	Size   int
-}
+type Entry = replica.Entry
 
 // ErrTrimmed says that an entry has been deleted from the journal.
-var ErrTrimmed = errors.New("the journal no longer has that entry")
+var ErrTrimmed = replica.ErrTrimmed
 
 // Journal is this node's replica of one group. Values are compared with ==, to
 // notice that a replica was replaced.
@@ -153,10 +147,13 @@ type Journal interface {
 	WaitApplied(ctx context.Context, txid uint64) error
 	// Barrier waits until all that was committed before the call is applied.
 	Barrier(ctx context.Context) error
-	// TxidAt returns the last txid committed at or before a time.
+	// TxidAt returns the last txid committed at or before a time, or
+	// ErrTrimmed if later entries may be gone.
 	TxidAt(t time.Time) (uint64, error)
-	// Locate says where in the journal's files an entry is.
-	Locate(txid uint64) (segment string, offset int64)
+	// TimeAfter returns the commit time of the first change after a txid.
+	TimeAfter(txid uint64) (t time.Time, found bool, err error)
+	// Locate says where in the journal's files the entries after a txid start.
+	Locate(txid uint64) (segment string, offset int64, err error)
 	BytesAfter(txid uint64) int64
 }
 

@@ -116,6 +116,8 @@ type Place struct {
 	Txid uint64 `json:"txid"`
 	// Head is at least the last txid committed before Find was called.
 	Head uint64 `json:"head"`
+	// Clipped says that the point asked for is older than the journal reaches.
+	Clipped bool `json:"clipped,omitempty"`
 }
 
 // Find says where a Start is in a group, which this node need not hold.
@@ -146,7 +148,11 @@ func (m *Manager) findHere(ctx context.Context, group string, at Start) (Place, 
 	} else if !at.Time.IsZero() && err == nil {
 		txid, err = journal.TxidAt(at.Time.Add(-time.Nanosecond))
 	}
-	return Place{Txid: min(max(txid+1, journal.First())-1, head), Head: head}, err
+	p := Place{Txid: min(max(txid+1, journal.First())-1, head), Head: head, Clipped: errors.Is(err, ErrTrimmed)}
+	if p.Clipped {
+		return p, nil
+	}
+	return p, err
 }
 
 // Skip gives up one event that holds a failing feed, and names it.

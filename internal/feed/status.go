@@ -186,21 +186,13 @@ func (m *Manager) measure(group string, c Cursor) CursorStatus {
 	if journal == nil {
 		return s
 	}
-	s.Segment, s.Offset = journal.Locate(c.Txid)
-	applied := journal.Applied()
-	if applied <= c.Txid {
-		return s
-	}
-	s.LagTxns, s.HeldBytes = applied-c.Txid, journal.BytesAfter(c.Txid)
-	// Raft's own entries have no time, so look a little further than one entry.
 	// The feed itself reports a journal that cannot be read.
-	entries, _ := journal.Read(c.Txid+1, 1<<10)
-	if n := len(entries); n > 0 && entries[n-1].Change == nil {
-		more, _ := journal.Read(entries[n-1].Txid+1, 1)
-		entries = append(entries, more...)
-	}
-	if i := slices.IndexFunc(entries, func(e Entry) bool { return e.Change != nil }); i >= 0 {
-		s.Lag = max(m.cfg.Now().Sub(time.Unix(0, entries[i].Change.Time)), 0)
+	s.Segment, s.Offset, _ = journal.Locate(c.Txid)
+	if applied := journal.Applied(); applied > c.Txid {
+		s.LagTxns, s.HeldBytes = applied-c.Txid, journal.BytesAfter(c.Txid)
+		if t, found, _ := journal.TimeAfter(c.Txid); found {
+			s.Lag = max(m.cfg.Now().Sub(t), 0)
+		}
 	}
 	return s
 }

@@ -10,48 +10,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/coord"
+	"github.com/tarn-store/tarn/internal/disk"
 	"github.com/tarn-store/tarn/internal/feed"
 	"github.com/tarn-store/tarn/internal/group"
 	"github.com/tarn-store/tarn/internal/ids"
-	"github.com/tarn-store/tarn/internal/image"
-	"github.com/tarn-store/tarn/internal/journal"
 	"github.com/tarn-store/tarn/internal/op"
-	"github.com/tarn-store/tarn/internal/state"
+	"github.com/tarn-store/tarn/internal/replica"
 )
-
-// Replica is what the cleaner needs of this node's replica of a group.
-type Replica interface {
-	Name() string
-	Status() group.Status
-	Barrier(ctx context.Context) error
-
-	First() uint64
-	Segments() []journal.Segment
-	Roll() error
-	Trim(txid uint64) error
-
-	Images() []image.Info
-	SaveImage() error
-	RemoveImage(txid uint64) error
-	// UnsharedBytes returns the size of the files that some of these images have
-	// and the live state has not.
-	UnsharedBytes(images []image.Info) int64
-
-	State() State
-}
-
-// State is what the cleaner needs of a replica's tables.
-type State interface {
-	Position() state.Position
-	Marks() *change.Marks
-	Buckets() []state.Bucket
-	Droppable(floor uint64, limit int64) (int64, error)
-	Sweep(floor uint64, removeBlob func(ids.Body) error) (freed int64, err error)
-	Forget(now time.Time) error
-	Flush() error
-}
 
 // Blobs is what the cleaner needs of this node's blobs.
 type Blobs interface {
@@ -67,7 +33,10 @@ type Config struct {
 	KeepImages  int
 	Every       time.Duration
 
-	Replicas func() []Replica
+	// FS and Dir are where the groups' directories are.
+	FS       disk.FS
+	Dir      string
+	Replicas func() []*replica.Replica
 	Blobs    Blobs
 	Space    *Space
 	Store    feed.Store
@@ -167,12 +136,15 @@ func (c *Cleaner) pass(ctx context.Context, d demand) {
 		if ctx.Err() != nil {
 			return
 		}
-		c.note(r.Name(), err)
+		// A replica that is being copied, or has gone, is no problem.
+		if !errors.Is(err, replica.ErrHeld) && !errors.Is(err, group.ErrStopped) {
+			c.note(r.Name(), err)
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.problems, func(name, _ string) bool {
-		return !slices.ContainsFunc(replicas, func(r Replica) bool { return r.Name() == name })
+		return !slices.ContainsFunc(replicas, func(r *replica.Replica) bool { return r.Name() == name })
 	})
 }
 
@@ -198,7 +170,7 @@ func (c *Cleaner) note(group string, err error) {
 }
 
 // tend does all that is due for one replica.
-func (c *Cleaner) tend(ctx context.Context, r Replica, d demand) error {
+func (c *Cleaner) tend(ctx context.Context, r *replica.Replica, d demand) error {
 	m := c.memos[r.Name()]
 	if m == nil {
 		m = new(memo)
@@ -225,7 +197,7 @@ func (c *Cleaner) tend(ctx context.Context, r Replica, d demand) error {
 }
 
 // situationOf gathers what the decision for a replica depends on.
-func (c *Cleaner) situationOf(r Replica, a agreed, d demand) situation {
+func (c *Cleaner) situationOf(r *replica.Replica, a agreed, d demand) situation {
 	s := situation{images: r.Images(), keepImages: c.cfg.KeepImages, windowStart: noWindow, holds: a.holds}
 	if c.cfg.KeepHistory > 0 && d.Pressure < givesUpWindow && r.Name() != ids.ControlGroup {
 		s.windowStart = max(c.cfg.Now().UnixNano()-int64(c.cfg.KeepHistory), d.Before)
@@ -242,7 +214,7 @@ func (c *Cleaner) situationOf(r Replica, a agreed, d demand) situation {
 }
 
 // clean decides, publishes the floor if this node leads, and deletes.
-func (c *Cleaner) clean(ctx context.Context, r Replica, d demand, m *memo) (situation, error) {
+func (c *Cleaner) clean(ctx context.Context, r *replica.Replica, d demand, m *memo) (situation, error) {
 	name, leading := r.Name(), r.Status().Leading
 	a, err := c.readAgreed(ctx, name)
 	if err != nil {

@@ -5,13 +5,16 @@ import (
 	"context"
 	"encoding/json"
 	"math"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/image"
 	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/replica"
 )
 
 // The calls between the cleaners of a site. Requests and replies are JSON.
@@ -120,11 +123,11 @@ func (c *Cleaner) describeAll(ctx context.Context) []described {
 	return all
 }
 
-func (c *Cleaner) describe(ctx context.Context, r Replica, d demand) client.GroupHistory {
+func (c *Cleaner) measure(r *replica.Replica) client.GroupHistory {
 	images := r.Images()
 	h := client.GroupHistory{
 		Group: r.Name(), FirstTxid: r.First(), LastTxid: r.Status().Applied, Images: len(images),
-		ImageBytes: r.UnsharedBytes(images), Problem: c.Problems()[r.Name()],
+		ImageBytes: c.unsharedBytes(r, images), Problem: c.Problems()[r.Name()],
 	}
 	for _, s := range r.Segments() {
 		h.EditsBytes += s.Size
@@ -133,6 +136,11 @@ func (c *Cleaner) describe(ctx context.Context, r Replica, d demand) client.Grou
 	if h.BodyBytes, failed = r.State().Droppable(math.MaxUint64, math.MaxInt64); failed != nil {
 		h.Problem = failed.Error()
 	}
+	return h
+}
+
+func (c *Cleaner) describe(ctx context.Context, r *replica.Replica, d demand) client.GroupHistory {
+	h := c.measure(r)
 	a, err := c.readAgreed(ctx, r.Name())
 	if err != nil {
 		h.Problem = err.Error()
@@ -142,7 +150,7 @@ func (c *Cleaner) describe(ctx context.Context, r Replica, d demand) client.Grou
 	// Going back starts from an image whose bodies are all there.
 	if h.Floor = max(a.record.Value.Floor+1, h.FirstTxid) - 1; h.Floor > 0 {
 		changed := r.State().Position().Time
-		for _, info := range slices.Backward(images) {
+		for _, info := range slices.Backward(r.Images()) {
 			if info.Txid >= h.Floor {
 				changed = info.Time
 			}
@@ -155,3 +163,35 @@ func (c *Cleaner) describe(ctx context.Context, r Replica, d demand) client.Grou
 }
 
 func bytesOf(h client.GroupHistory) int64 { return h.EditsBytes + h.ImageBytes + h.BodyBytes }
+
+// unsharedBytes returns the size of the files that some of these images have
+// and the live state has not. An image that cannot be read counts for nothing.
+func (c *Cleaner) unsharedBytes(r *replica.Replica, images []image.Info) (total int64) {
+	live, err := c.cfg.FS.List(filepath.Join(c.cfg.Dir, r.Name(), replica.StateDir))
+	if err != nil {
+		return 0
+	}
+	counted := make(map[string]bool, len(live))
+	for _, name := range live {
+		counted[name] = true
+	}
+	for _, info := range images {
+		manifest, _ := r.ImageManifest(info.Txid)
+		for _, f := range manifest.Files {
+			if f.Immutable() && !counted[f.Name] {
+				counted[f.Name] = true
+				total += f.Size
+			}
+		}
+	}
+	return total
+}
+
+// Bytes returns the size of the history on this node. It reads a row for each
+// body that is kept only for history.
+func (c *Cleaner) Bytes() (total int64) {
+	for _, r := range c.cfg.Replicas() {
+		total += bytesOf(c.measure(r))
+	}
+	return total
+}

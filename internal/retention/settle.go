@@ -12,6 +12,7 @@ import (
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/image"
 	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/replica"
 )
 
 const (
@@ -30,7 +31,7 @@ const (
 
 // settle rolls and takes images, if that frees real space. A busy group gets
 // there by its own timers, but an idle one would keep its last writes for good.
-func (c *Cleaner) settle(ctx context.Context, r Replica, d *demand, m *memo, s *situation) error {
+func (c *Cleaner) settle(ctx context.Context, r *replica.Replica, d *demand, m *memo, s *situation) error {
 	worth := int64(worthFreeing)
 	if d.Before != 0 {
 		worth = worthDropping
@@ -47,7 +48,7 @@ func (c *Cleaner) settle(ctx context.Context, r Replica, d *demand, m *memo, s *
 			now = at.Time
 		}
 		stale := decide(s.withFreshImages(from, now, now)).surplus
-		if m.refreshes == 0 || r.UnsharedBytes(stale) < worthFreeing {
+		if m.refreshes == 0 || c.unsharedBytes(r, stale) < worthFreeing {
 			return nil
 		}
 		m.refreshes--
@@ -61,7 +62,7 @@ func (c *Cleaner) settle(ctx context.Context, r Replica, d *demand, m *memo, s *
 
 // historyGain returns what raising the floor after a roll would free, or at
 // least enough if it is that much.
-func historyGain(r Replica, floor, raised uint64, enough int64) (int64, error) {
+func historyGain(r *replica.Replica, floor, raised uint64, enough int64) (int64, error) {
 	var gain int64
 	segments := r.Segments()
 	for i, s := range segments {
@@ -83,7 +84,7 @@ func historyGain(r Replica, floor, raised uint64, enough int64) (int64, error) {
 
 // renewImages starts a segment, and sees to it that n images are at or after a
 // txid. No two images have the same txid, so it may have to write entries.
-func (c *Cleaner) renewImages(ctx context.Context, r Replica, d *demand, from uint64, n int) error {
+func (c *Cleaner) renewImages(ctx context.Context, r *replica.Replica, d *demand, from uint64, n int) error {
 	if err := r.Roll(); err != nil {
 		return err
 	}
@@ -97,7 +98,7 @@ func (c *Cleaner) renewImages(ctx context.Context, r Replica, d *demand, from ui
 				return err
 			}
 		}
-		if err := r.SaveImage(); err != nil {
+		if _, err := r.SaveImage(); err != nil {
 			return err
 		}
 	}
@@ -105,7 +106,7 @@ func (c *Cleaner) renewImages(ctx context.Context, r Replica, d *demand, from ui
 }
 
 // nudge commits an entry that changes nothing of note, and waits for it.
-func (c *Cleaner) nudge(ctx context.Context, r Replica, d *demand) (err error) {
+func (c *Cleaner) nudge(ctx context.Context, r *replica.Replica, d *demand) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	before := r.State().Position()
@@ -125,7 +126,7 @@ func (c *Cleaner) nudge(ctx context.Context, r Replica, d *demand) (err error) {
 	return err
 }
 
-func (c *Cleaner) raiseFence(ctx context.Context, r Replica, to int64) error {
+func (c *Cleaner) raiseFence(ctx context.Context, r *replica.Replica, to int64) error {
 	_, err := c.cfg.Doer.Do(ctx, &op.Request{
 		Caller: op.Server(), Group: r.Name(), Op: &op.Request_RaiseMarks{RaiseMarks: &change.Marks{Fence: to}},
 	})
@@ -133,7 +134,7 @@ func (c *Cleaner) raiseFence(ctx context.Context, r Replica, to int64) error {
 }
 
 // tidy removes what no history refers to: orphans, receipts and pruned tombstones.
-func (c *Cleaner) tidy(ctx context.Context, r Replica, d demand, m *memo) error {
+func (c *Cleaner) tidy(ctx context.Context, r *replica.Replica, d demand, m *memo) error {
 	now, asked := c.cfg.Now(), d.Before != 0
 	if asked || now.Sub(m.forgot).Abs() >= forgetEvery {
 		m.forgot = now

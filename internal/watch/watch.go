@@ -72,6 +72,8 @@ type Query struct {
 	Follow bool
 	// Beat is how often a quiet watcher is told its place.
 	Beat time.Duration
+	// Allowed, if set, is asked at each beat whether the watch may go on.
+	Allowed func(context.Context) error
 }
 
 // Notice is one thing that a watcher is told: a message, a gap, or with
@@ -133,7 +135,9 @@ func (s *Service) Watch(ctx context.Context, q Query, to Receiver) error {
 				open--
 			}
 		case <-beat.C:
-			err = tellPlace()
+			if err = q.check(ctx); err == nil {
+				err = tellPlace()
+			}
 		case <-ctx.Done():
 			err = ctx.Err()
 		case <-s.closing.Done():
@@ -144,6 +148,17 @@ func (s *Service) Watch(ctx context.Context, q Query, to Receiver) error {
 		return err
 	}
 	return tellPlace()
+}
+
+// check lets a watch outlast an election, during which nobody can be authorized.
+func (q Query) check(ctx context.Context) error {
+	if q.Allowed == nil {
+		return nil
+	}
+	if err := q.Allowed(ctx); refusal.CodeOf(err) != refusal.ServiceUnavailable && refusal.CodeOf(err) != refusal.SlowDown {
+		return err
+	}
+	return nil
 }
 
 // begin finds where the watch starts, and ends, in each group.
@@ -168,6 +183,9 @@ func (s *Service) begin(ctx context.Context, q Query) (*Token, []read, error) {
 				return nil, nil, refusal.New(refusal.InvalidArgument, "the token is from another watch: give the bucket and format that it came with")
 			}
 			r.After = *at
+		}
+		if found.Clipped && earlier == nil {
+			r.After = feed.Position{} // So the first read reports the gap.
 		}
 		if !q.Follow {
 			r.Through = &found.Head
