@@ -196,6 +196,11 @@ func TestBrokerWithSmallLimit(t *testing.T) {
 		if _, rejected := errors.AsType[*listener.RejectedError](err); n != 99 || !rejected {
 			t.Fatalf("acknowledged %d: %v", n, err)
 		}
+		for _, p := range b.PartitionInfos("tarn-positions") {
+			if p.LastStableOffset != p.HighWatermark {
+				t.Error("the rejection left a transaction open")
+			}
+		}
 		sinktest.Deliver(t, sink, sinktest.Messages(100, 21))
 		if repeats := sinktest.Expect(t, b.committed(), 120); once && repeats > 0 {
 			t.Errorf("%d repeats", repeats)

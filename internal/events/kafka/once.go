@@ -73,7 +73,7 @@ func (s *onceSink) transact(ctx context.Context, run []listener.Message) (int, e
 		return done, nil
 	}
 	err := s.commit(ctx, run[done:])
-	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
+	if looksFenced(err) {
 		// A transaction that timed out, or a deposed owner, looks just the same.
 		if _, ownerErr := s.claim(ctx, kgo.ReadUncommitted()); errors.Is(ownerErr, listener.ErrFenced) {
 			err = ownerErr
@@ -91,13 +91,25 @@ func (s *onceSink) commit(ctx context.Context, run []listener.Message) error {
 		return err
 	}
 	if _, err := s.client.produce(ctx, append(s.records(run), s.record(s.name, last))); err != nil {
+		if _, answered := errors.AsType[*kerr.Error](err); answered && !looksFenced(err) {
+			// Fencing would end it too, but consumers would wait until the retry.
+			_ = s.end(ctx, kgo.TryAbort)
+		}
 		return err
 	}
-	err := s.client.guard(ctx, func(ctx context.Context, _ func()) error { return s.client.EndTransaction(ctx, kgo.TryCommit) })
-	if err == nil {
-		s.stored = last
+	if err := s.end(ctx, kgo.TryCommit); err != nil {
+		return err
 	}
-	return err
+	s.stored = last
+	return nil
+}
+
+func (s *onceSink) end(ctx context.Context, how kgo.TransactionEndTry) error {
+	return s.client.guard(ctx, func(ctx context.Context, _ func()) error { return s.client.EndTransaction(ctx, how) })
+}
+
+func looksFenced(err error) bool {
+	return errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch)
 }
 
 func (s *onceSink) record(key string, p listener.Position) kgo.Record {
