@@ -231,12 +231,12 @@ func TestFilters(t *testing.T) {
 		{named("ObjectRemoved:Delete"), expired, ""},
 		{minio(named("ObjectRemoved:Delete")), expired, "0 photos/k ;"},
 	} {
-		got := ""
+		var got strings.Builder
 		for e := range c.filter.Select(c.entry) {
-			got += fmt.Sprintf("%d %s %s;", e.Item, e.Key(), e.RuleID)
+			fmt.Fprintf(&got, "%d %s %s;", e.Item, e.Key(), e.RuleID)
 		}
-		if got != c.want {
-			t.Errorf("case %d: %q, not %q", i, got, c.want)
+		if got.String() != c.want {
+			t.Errorf("case %d: %q, not %q", i, &got, c.want)
 		}
 	}
 }

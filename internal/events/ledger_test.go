@@ -120,17 +120,17 @@ func TestLedgerHasOneRecordForEachKey(t *testing.T) {
 		{photos, madeKey(), ""},
 		{Filter{Listener: "hook"}, madeKey(), ""},
 	} {
-		got := ""
+		var got strings.Builder
 		messages, _ := Encoder{Format: Ledger, Filter: c.filter}.Append(nil, c.entry)
 		for _, m := range messages {
 			r := decode[client.Change](t, m.Payload)
-			got += fmt.Sprintf("%s %d/%d %d+%d;", m.Key, r.Item, r.Items, len(r.Objects), len(r.Uploads))
+			fmt.Fprintf(&got, "%s %d/%d %d+%d;", m.Key, r.Item, r.Items, len(r.Objects), len(r.Uploads))
 			if r.ID != m.ID || r.Item != m.Position.Item {
 				t.Errorf("case %d: the record %s is sent as %s at %v", i, r.ID, m.ID, m.Position)
 			}
 		}
-		if got != c.want {
-			t.Errorf("case %d: %q, not %q", i, got, c.want)
+		if got.String() != c.want {
+			t.Errorf("case %d: %q, not %q", i, &got, c.want)
 		}
 	}
 	if whole, _ := ToLedger(rename()); len(whole.Objects) != 2 || whole.Source.Key != "old" {

@@ -23,6 +23,12 @@ const (
 
 var errNotHTTP = errors.New("the reply is not HTTP/1.1, or its headers are too long")
 
+// answer is what matters of a reply.
+type answer struct {
+	status     int
+	retryAfter string
+}
+
 // connection serves one request at a time.
 type connection struct {
 	net.Conn
@@ -38,28 +44,28 @@ func newConnection(conn net.Conn) *connection {
 	return c
 }
 
-// roundTrip sends what build appends, and returns the reply without its body.
-func (s *sink) roundTrip(ctx context.Context, build func([]byte) []byte) (*http.Response, error) {
+// roundTrip sends what build appends.
+func (s *sink) roundTrip(ctx context.Context, build func([]byte) []byte) (answer, error) {
 	if err := ctx.Err(); err != nil {
-		return nil, err
+		return answer{}, err
 	}
 	if c := s.takeIdle(); c != nil {
 		// A server may close an idle connection at any time, with or without a
 		// 408. That is no failure, so try once more on a new one.
 		reply, err := s.exchange(ctx, c, build)
-		if err == nil && reply.StatusCode != http.StatusRequestTimeout || errors.Is(err, os.ErrDeadlineExceeded) || ctx.Err() != nil {
+		if err == nil && reply.status != http.StatusRequestTimeout || errors.Is(err, os.ErrDeadlineExceeded) || ctx.Err() != nil {
 			return reply, err
 		}
 	}
 	conn, err := s.connect(ctx)
 	if err != nil {
-		return nil, err
+		return answer{}, err
 	}
 	return s.exchange(ctx, newConnection(conn), build)
 }
 
 // exchange uses a connection once, then keeps or closes it.
-func (s *sink) exchange(ctx context.Context, c *connection, build func([]byte) []byte) (*http.Response, error) {
+func (s *sink) exchange(ctx context.Context, c *connection, build func([]byte) []byte) (answer, error) {
 	c.request = build(c.request[:0])
 	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
 	reply, reusable, err := c.do(s.timeout)
@@ -72,46 +78,49 @@ func (s *sink) exchange(ctx context.Context, c *connection, build func([]byte) [
 	case err == nil:
 		return reply, nil
 	case ctx.Err() != nil:
-		return nil, ctx.Err()
+		return answer{}, ctx.Err()
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, fmt.Errorf("the webhook gave no answer within %v (option timeout): %w", s.timeout, os.ErrDeadlineExceeded)
+		return answer{}, fmt.Errorf("the webhook gave no answer within %v (option timeout): %w", s.timeout, os.ErrDeadlineExceeded)
 	default:
-		return nil, fmt.Errorf("the webhook gave no answer: %w", err)
+		return answer{}, fmt.Errorf("the webhook gave no answer: %w", err)
 	}
 }
 
-func (c *connection) do(timeout time.Duration) (reply *http.Response, reusable bool, err error) {
+func (c *connection) do(timeout time.Duration) (reply answer, reusable bool, err error) {
 	if err := c.SetDeadline(time.Now().Add(timeout)); err != nil {
-		return nil, false, err
+		return answer{}, false, err
 	}
 	// A server that finds the body too long answers and hangs up in mid-write,
 	// so its refusal is worth reading even after an error.
 	_, writeErr := c.Write(c.request)
 	reply, reusable, err = c.readReply()
-	if writeErr != nil && (err != nil || reply.StatusCode < http.StatusBadRequest) {
-		return nil, false, writeErr
+	if writeErr != nil && (err != nil || reply.status < http.StatusBadRequest) {
+		return answer{}, false, writeErr
 	}
 	return reply, reusable && writeErr == nil, err
 }
 
-func (c *connection) readReply() (reply *http.Response, reusable bool, err error) {
+func (c *connection) readReply() (reply answer, reusable bool, err error) {
 	c.limit.N = maxReply
-	for reply == nil || reply.StatusCode/100 == 1 {
+	var r *http.Response
+	for r == nil || r.StatusCode/100 == 1 {
 		if _, err := c.reader.Peek(1); err != nil {
-			return nil, false, err
+			return answer{}, false, err
 		}
-		if reply, err = http.ReadResponse(c.reader, nil); errors.Is(err, os.ErrDeadlineExceeded) {
-			return nil, false, err
+		r, err = http.ReadResponse(c.reader, nil) //nolint:bodyclose // the body is drained, or goes with the connection
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return answer{}, false, err
 		} else if err != nil {
-			return nil, false, errNotHTTP // the parser's error would quote the reply
+			return answer{}, false, errNotHTTP // the parser's error would quote the reply
 		}
 	}
-	if reply.Close {
+	reply = answer{status: r.StatusCode, retryAfter: r.Header.Get("Retry-After")}
+	if r.Close {
 		return reply, false, nil
 	}
 	// The status has settled the matter. The body is read only to use the
 	// connection again, and bytes beyond it would pass for the next reply.
-	_, err = io.Copy(io.Discard, reply.Body)
+	_, err = io.Copy(io.Discard, r.Body)
 	return reply, err == nil && c.reader.Buffered() == 0 && c.limit.N > 0, nil
 }
 

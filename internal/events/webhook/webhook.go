@@ -148,8 +148,8 @@ func (s *sink) body(batch []listener.Message) (body []byte, contentType string) 
 }
 
 // judge quotes nothing of the reply, which may echo the request's credentials.
-func (s *sink) judge(reply *http.Response) error {
-	code := reply.StatusCode
+func (s *sink) judge(reply answer) error {
+	code := reply.status
 	if code/100 == 2 {
 		return nil
 	}
@@ -157,7 +157,7 @@ func (s *sink) judge(reply *http.Response) error {
 	if code/100 == 3 {
 		return fmt.Errorf("%w, and redirects are not followed: give the listener the final URL", err)
 	}
-	if delay := retryAfter(reply.Header.Get("Retry-After"), s.driver.Now()); delay > 0 {
+	if delay := retryAfter(reply.retryAfter, s.driver.Now()); delay > 0 {
 		return &listener.RetryAfterError{Delay: delay, Err: err}
 	}
 	switch code {

@@ -271,11 +271,11 @@ func FuzzReadReply(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if delay := retryAfter(reply.Header.Get("Retry-After"), time.Unix(0, 0)); delay < 0 || delay > maxRetryAfter {
+		if delay := retryAfter(reply.retryAfter, time.Unix(0, 0)); delay < 0 || delay > maxRetryAfter {
 			t.Errorf("a pause of %v", delay)
 		}
-		if reply.StatusCode/100 == 1 || reusable && c.reader.Buffered() > 0 {
-			t.Errorf("status %d, with %d bytes left for the next request", reply.StatusCode, c.reader.Buffered())
+		if reply.status/100 == 1 || reusable && c.reader.Buffered() > 0 {
+			t.Errorf("status %d, with %d bytes left for the next request", reply.status, c.reader.Buffered())
 		}
 	})
 }
