@@ -18,7 +18,7 @@ func (b *Bucket) Setting(kind Setting_Kind) *Setting {
 
 // With returns a copy of the bucket in which settings replace those of their kinds.
 func (b *Bucket) With(settings ...*Setting) *Bucket {
-	c := &Bucket{Name: b.Name, Stamp: b.Stamp, Removed: b.Removed, Owner: b.Owner, Created: b.Created, Settings: slices.Clone(b.Settings)}
+	c := &Bucket{Name: b.Name, Stamp: b.Stamp, Removed: b.Removed, Owner: b.Owner, Created: b.Created, Cleared: b.Cleared, Settings: slices.Clone(b.Settings)}
 	for _, s := range settings {
 		i, found := slices.BinarySearchFunc(c.Settings, s.Kind, func(x *Setting, k Setting_Kind) int { return cmp.Compare(x.Kind, k) })
 		if found {
@@ -30,17 +30,14 @@ func (b *Bucket) With(settings ...*Setting) *Bucket {
 	return c
 }
 
-// SettingKinds returns every kind of setting.
-func SettingKinds() []Setting_Kind {
-	kinds := make([]Setting_Kind, 0, Setting_NOTIFICATION)
-	for k := Setting_ACL; k <= Setting_NOTIFICATION; k++ {
-		kinds = append(kinds, k)
+// Versioning returns the bucket's versioning state. Object lock implies that it
+// is enabled, even if another site suspended it at the same moment.
+func (b *Bucket) Versioning() Versioning {
+	if b.ObjectLock() != nil {
+		return Versioning_ENABLED
 	}
-	return kinds
+	return b.Setting(Setting_VERSIONING).GetVersioning()
 }
-
-// Versioning returns the bucket's versioning state.
-func (b *Bucket) Versioning() Versioning { return b.Setting(Setting_VERSIONING).GetVersioning() }
 
 // Ownership returns the bucket's object ownership.
 func (b *Bucket) Ownership() Ownership { return b.Setting(Setting_OWNERSHIP).GetOwnership() }

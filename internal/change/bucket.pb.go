@@ -259,7 +259,9 @@ type Bucket struct {
 	Owner   string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
 	Created int64  `protobuf:"fixed64,5,opt,name=created,proto3" json:"created,omitempty"`
 	// At most one of each kind, ordered by kind.
-	Settings      []*Setting `protobuf:"bytes,6,rep,name=settings,proto3" json:"settings,omitempty"`
+	Settings []*Setting `protobuf:"bytes,6,rep,name=settings,proto3" json:"settings,omitempty"`
+	// The latest removal of a bucket of this name. No older setting counts.
+	Cleared       *Stamp `protobuf:"bytes,7,opt,name=cleared,proto3" json:"cleared,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -332,6 +334,13 @@ func (x *Bucket) GetCreated() int64 {
 func (x *Bucket) GetSettings() []*Setting {
 	if x != nil {
 		return x.Settings
+	}
+	return nil
+}
+
+func (x *Bucket) GetCleared() *Stamp {
+	if x != nil {
+		return x.Cleared
 	}
 	return nil
 }
@@ -1142,14 +1151,15 @@ var File_internal_change_bucket_proto protoreflect.FileDescriptor
 
 const file_internal_change_bucket_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/change/bucket.proto\x12\vtarn.change\x1a\x1cinternal/change/object.proto\"\xc2\x01\n" +
+	"\x1cinternal/change/bucket.proto\x12\vtarn.change\x1a\x1cinternal/change/object.proto\"\xf0\x01\n" +
 	"\x06Bucket\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x05stamp\x18\x02 \x01(\v2\x12.tarn.change.StampR\x05stamp\x12\x18\n" +
 	"\aremoved\x18\x03 \x01(\bR\aremoved\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x18\n" +
 	"\acreated\x18\x05 \x01(\x10R\acreated\x120\n" +
-	"\bsettings\x18\x06 \x03(\v2\x14.tarn.change.SettingR\bsettings\"\xba\x06\n" +
+	"\bsettings\x18\x06 \x03(\v2\x14.tarn.change.SettingR\bsettings\x12,\n" +
+	"\acleared\x18\a \x01(\v2\x12.tarn.change.StampR\acleared\"\xba\x06\n" +
 	"\aSetting\x12-\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x19.tarn.change.Setting.KindR\x04kind\x12(\n" +
 	"\x05stamp\x18\x02 \x01(\v2\x12.tarn.change.StampR\x05stamp\x12\"\n" +
@@ -1304,27 +1314,28 @@ var file_internal_change_bucket_proto_goTypes = []any{
 var file_internal_change_bucket_proto_depIdxs = []int32{
 	13, // 0: tarn.change.Bucket.stamp:type_name -> tarn.change.Stamp
 	5,  // 1: tarn.change.Bucket.settings:type_name -> tarn.change.Setting
-	2,  // 2: tarn.change.Setting.kind:type_name -> tarn.change.Setting.Kind
-	13, // 3: tarn.change.Setting.stamp:type_name -> tarn.change.Stamp
-	14, // 4: tarn.change.Setting.acl:type_name -> tarn.change.ACL
-	0,  // 5: tarn.change.Setting.versioning:type_name -> tarn.change.Versioning
-	15, // 6: tarn.change.Setting.tags:type_name -> tarn.change.Tag
-	6,  // 7: tarn.change.Setting.cors:type_name -> tarn.change.CORSRule
-	7,  // 8: tarn.change.Setting.lifecycle:type_name -> tarn.change.LifecycleRule
-	8,  // 9: tarn.change.Setting.object_lock:type_name -> tarn.change.ObjectLock
-	9,  // 10: tarn.change.Setting.public_access_block:type_name -> tarn.change.PublicAccessBlock
-	1,  // 11: tarn.change.Setting.ownership:type_name -> tarn.change.Ownership
-	10, // 12: tarn.change.Setting.notification:type_name -> tarn.change.NotificationRule
-	15, // 13: tarn.change.LifecycleRule.tags:type_name -> tarn.change.Tag
-	16, // 14: tarn.change.ObjectLock.mode:type_name -> tarn.change.Retention.Mode
-	3,  // 15: tarn.change.NotificationRule.target:type_name -> tarn.change.NotificationRule.Target
-	13, // 16: tarn.change.Key.stamp:type_name -> tarn.change.Stamp
-	11, // 17: tarn.change.Key.scope:type_name -> tarn.change.Scope
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	13, // 2: tarn.change.Bucket.cleared:type_name -> tarn.change.Stamp
+	2,  // 3: tarn.change.Setting.kind:type_name -> tarn.change.Setting.Kind
+	13, // 4: tarn.change.Setting.stamp:type_name -> tarn.change.Stamp
+	14, // 5: tarn.change.Setting.acl:type_name -> tarn.change.ACL
+	0,  // 6: tarn.change.Setting.versioning:type_name -> tarn.change.Versioning
+	15, // 7: tarn.change.Setting.tags:type_name -> tarn.change.Tag
+	6,  // 8: tarn.change.Setting.cors:type_name -> tarn.change.CORSRule
+	7,  // 9: tarn.change.Setting.lifecycle:type_name -> tarn.change.LifecycleRule
+	8,  // 10: tarn.change.Setting.object_lock:type_name -> tarn.change.ObjectLock
+	9,  // 11: tarn.change.Setting.public_access_block:type_name -> tarn.change.PublicAccessBlock
+	1,  // 12: tarn.change.Setting.ownership:type_name -> tarn.change.Ownership
+	10, // 13: tarn.change.Setting.notification:type_name -> tarn.change.NotificationRule
+	15, // 14: tarn.change.LifecycleRule.tags:type_name -> tarn.change.Tag
+	16, // 15: tarn.change.ObjectLock.mode:type_name -> tarn.change.Retention.Mode
+	3,  // 16: tarn.change.NotificationRule.target:type_name -> tarn.change.NotificationRule.Target
+	13, // 17: tarn.change.Key.stamp:type_name -> tarn.change.Stamp
+	11, // 18: tarn.change.Key.scope:type_name -> tarn.change.Scope
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_internal_change_bucket_proto_init() }

@@ -3181,9 +3181,10 @@ func (x *RewindStep) GetRestore() *change.Object {
 // changes nothing and replies with those bodies. For the server only.
 type Merge struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Type, actor, route, source and bucket; of each effect its key, version_id,
-	// after, removed, event and names_version; and of a bucket or key effect its
-	// after. Bodies are known by their origin. A key's secret is sealed for this site.
+	// Type, actor, route, source, bucket and its owner; of each effect its key,
+	// version_id, after, removed, event, names_version and, to count conflicts, the
+	// stamp of before; of a bucket or key effect its after. Bodies are known by
+	// their origin, staged ones too. A key's secret is sealed for this site.
 	Change        *change.Change `protobuf:"bytes,1,opt,name=change,proto3" json:"change,omitempty"`
 	Staged        []*Staged      `protobuf:"bytes,2,rep,name=staged,proto3" json:"staged,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -32,6 +32,8 @@ func config(fsys disk.FS, net *transport.Transport, log *slog.Logger) replica.Co
 	return replica.Config{FS: fsys, Dir: "/groups", Transport: net, SegmentSize: 4 << 10, Logger: log}
 }
 
+func alone(t *testing.T) *transport.Transport { return transporttest.New(t, 1).Transport(1) }
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -85,9 +87,9 @@ func expectFacts(t *testing.T, h *replica.Host, n int) {
 }
 
 // withTwoImages returns the files of a stopped replica with 90 facts.
-func withTwoImages(t *testing.T, net *transport.Transport, trim bool) (*disktest.FS, []image.Info) {
+func withTwoImages(t *testing.T, trim bool) (*disktest.FS, []image.Info) {
 	fsys := disktest.New()
-	h := start(t, fsys, net)
+	h := start(t, fsys, alone(t))
 	must(t, h.Found(name))
 	for i := range 3 {
 		if i > 0 {
@@ -105,28 +107,26 @@ func withTwoImages(t *testing.T, net *transport.Transport, trim bool) (*disktest
 }
 
 func TestStartsFromWhateverIsSound(t *testing.T) {
-	net := transporttest.New(t, 1).Transport(1)
 	for damaged := range 3 {
 		t.Run(fmt.Sprintf("no state and %d damaged images", damaged), func(t *testing.T) {
-			fsys, images := withTwoImages(t, net, damaged < 2)
+			fsys, images := withTwoImages(t, damaged < 2)
 			must(t, fsys.RemoveAll(filepath.Join(dir, replica.StateDir)))
 			for _, im := range images[2-damaged:] {
 				m, err := image.ReadManifest(fsys, filepath.Join(dir, image.Name(im.Txid)))
 				must(t, err)
 				must(t, fsys.Flip(filepath.Join(dir, image.Name(im.Txid), m.Files[0].Name), 10))
 			}
-			expectFacts(t, start(t, fsys, net), 90)
+			expectFacts(t, start(t, fsys, alone(t)), 90)
 		})
 	}
 }
 
 func TestNamesTheTxidWhenNothingReachesTheJournal(t *testing.T) {
-	net := transporttest.New(t, 1).Transport(1)
-	fsys, images := withTwoImages(t, net, true)
+	fsys, images := withTwoImages(t, true)
 	for _, gone := range []string{replica.StateDir, image.Name(images[0].Txid), image.Name(images[1].Txid)} {
 		must(t, fsys.RemoveAll(filepath.Join(dir, gone)))
 	}
-	_, err := replica.Open(config(fsys, net, testkit.Logger(t)))
+	_, err := replica.Open(config(fsys, alone(t), testkit.Logger(t)))
 	if gap, ok := errors.AsType[*journal.GapError](err); !ok || gap.Txid != 1 {
 		t.Fatalf("got %v, want a gap at txid 1", err)
 	}
@@ -134,7 +134,7 @@ func TestNamesTheTxidWhenNothingReachesTheJournal(t *testing.T) {
 
 func TestTxidAtFindsEveryMoment(t *testing.T) {
 	now := time.Unix(1000, 0)
-	cfg := config(disktest.New(), transporttest.New(t, 1).Transport(1), testkit.Logger(t))
+	cfg := config(disktest.New(), alone(t), testkit.Logger(t))
 	cfg.Now = func() time.Time { return now }
 	h, err := replica.Open(cfg)
 	must(t, err)
