@@ -1,0 +1,110 @@
+// Package merge decides what a register holds when two sites have written it.
+//
+// Each function is commutative, associative and idempotent, so sites that have
+// seen the same writes agree, whatever the order and however often each came.
+// Each returns its first argument itself when the second adds nothing, which is
+// how a receiver knows that there is nothing to journal. There is no I/O here.
+package merge
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/change"
+)
+
+// Register is one version of a key: an object, a tombstone, or neither if it
+// was never written.
+type Register struct {
+	Object  *change.Object
+	Removed *change.Stamp
+}
+
+// Stamp returns the stamp of the content or of the removal.
+func (r Register) Stamp() *change.Stamp {
+	if r.Object != nil {
+		return r.Object.Stamp
+	}
+	return r.Removed
+}
+
+// Version merges two values of one version. The greater stamp wins whole, so
+// that no tag, ACL or lock attaches to other content than it was set on.
+func Version(local, remote Register) Register {
+	switch order := local.Stamp().Compare(remote.Stamp()); {
+	case order > 0, order == 0 && local.Object == nil:
+		return local
+	case order < 0, remote.Object == nil:
+		// Equal stamps differ only where two sites expired one object. Removal wins.
+		return remote
+	default:
+		return Register{Object: attributes(local.Object, remote.Object)}
+	}
+}
+
+// attributes merges two records of the same content, keeping local's bodies.
+func attributes(local, remote *change.Object) *change.Object {
+	o := local.Shallow()
+	o.Tags = later(local.Tags, remote.Tags)
+	o.Acl = later(local.Acl, remote.Acl)
+	o.LegalHold = later(local.LegalHold, remote.LegalHold)
+	if compareRetention(local.Retention, remote.Retention) < 0 {
+		o.Retention = remote.Retention
+	}
+	// Two sites make the same lifecycle marker, each at its own time.
+	o.Modified = min(local.Modified, remote.Modified)
+	if o.Tags == local.Tags && o.Acl == local.Acl && o.LegalHold == local.LegalHold && o.Retention == local.Retention && o.Modified == local.Modified {
+		return local
+	}
+	return o
+}
+
+type stamped interface{ GetStamp() *change.Stamp }
+
+func later[T stamped](local, remote T) T {
+	if local.GetStamp().Compare(remote.GetStamp()) < 0 {
+		return remote
+	}
+	return local
+}
+
+// compareRetention ranks a compliance retention as if it were set at the moment
+// that it ends. So only a longer one, or one set after it has run out, beats it.
+func compareRetention(a, b *change.Retention) int {
+	rank := func(r *change.Retention) int64 {
+		if r.GetMode() != change.Retention_COMPLIANCE {
+			return r.GetStamp().GetTime() / int64(time.Millisecond)
+		}
+		return max(r.Stamp.GetTime()/int64(time.Millisecond), r.UntilMs)
+	}
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), a.GetStamp().Compare(b.GetStamp()))
+}
+
+// Bucket merges two records of one bucket, setting by setting. Notification
+// rules belong to a site, so remote's are ignored.
+func Bucket(local, remote *change.Bucket) *change.Bucket {
+	winner := later(local, remote)
+	b := &change.Bucket{Name: local.Name, Stamp: winner.Stamp, Removed: winner.Removed, Owner: winner.Owner, Created: winner.Created, Cleared: local.Cleared, Settings: local.Settings}
+	if remote.Cleared.Compare(local.Cleared) > 0 {
+		b.Cleared = remote.Cleared
+	}
+	b = b.With(slices.DeleteFunc(slices.Clone(remote.Settings), func(s *change.Setting) bool {
+		return s.Kind == change.Setting_NOTIFICATION || s.Stamp.Compare(local.Setting(s.Kind).GetStamp()) <= 0
+	})...)
+	b.Settings = slices.DeleteFunc(b.Settings, func(s *change.Setting) bool { return s.Stamp.Compare(b.Cleared) < 0 })
+	if winner == local && b.Cleared == local.Cleared && slices.Equal(b.Settings, local.Settings) {
+		return local
+	}
+	return b
+}
+
+// OwnersClash reports whether two sites each made this bucket for another
+// account, with no removal between. Merging would hand one's data to the other.
+func OwnersClash(local, remote *change.Bucket) bool {
+	return !local.Removed && !remote.Removed && local.Owner != remote.Owner &&
+		local.Stamp.Compare(remote.Cleared) > 0 && remote.Stamp.Compare(local.Cleared) > 0
+}
+
+// Key merges two records of one access key. local may be nil.
+func Key(local, remote *change.Key) *change.Key { return later(local, remote) }

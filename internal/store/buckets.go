@@ -1,0 +1,156 @@
+package store
+
+import (
+	"net/netip"
+	"regexp"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tarn-store/tarn/internal/access"
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/refusal"
+)
+
+var bucketName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$`)
+
+func checkBucketName(name string) error {
+	_, notAddress := netip.ParseAddr(name)
+	if len(name) < 3 || len(name) > 63 || !bucketName.MatchString(name) || notAddress == nil || strings.HasPrefix(name, "xn--") {
+		return refusal.New(refusal.InvalidBucketName,
+			"%q cannot name a bucket: use 3 to 63 lower-case letters, digits, hyphens and dots, as in a host name", name)
+	}
+	return nil
+}
+
+// checkText keeps text that is not UTF-8 out of the journal, where no other
+// protobuf reader would take it. It is for records off the hot path.
+func checkText(record proto.Message) error {
+	if _, err := proto.Marshal(record); err != nil {
+		return refusal.New(refusal.InvalidArgument, "the request has text that is not UTF-8")
+	}
+	return nil
+}
+
+func (t *txn) makeBucket(m *op.MakeBucket) error {
+	caller, old := t.req.Caller, t.bucket.Record
+	if err := checkBucketName(t.req.Bucket); err != nil {
+		return err
+	}
+	switch {
+	case t.bucket.Exists() && caller.Account() != "" && t.store.judge.ListsBucket(caller, old):
+		return refusal.New(refusal.BucketAlreadyOwnedByYou, "the bucket %q exists, and is yours", old.Name)
+	case t.bucket.Exists() && caller.Account() != "":
+		return refusal.New(refusal.BucketAlreadyExists, "the bucket %q exists, and is another account's", old.Name)
+	}
+	if err := t.permit(access.Query{Action: "s3:CreateBucket"}); err != nil {
+		return err
+	}
+	if t.bucket.Exists() {
+		return refusal.New(refusal.BucketAlreadyExists, "the bucket %q exists", old.Name)
+	}
+	if t.state.BucketCount() >= MaxBuckets {
+		return refusal.New(refusal.TooManyBuckets, "the data group for that name has its %d buckets: remove one, or choose another name", MaxBuckets)
+	}
+	b := &change.Bucket{Name: old.Name, Stamp: t.stamp(), Owner: caller.Account(), Created: t.now.UnixNano(), Cleared: old.Cleared}
+	if caller.GetServer() && m.Owner != "" {
+		b.Owner = m.Owner
+	}
+	acl, err := access.ResolveACL(m.Acl, b.Owner, nil)
+	if err != nil {
+		return err
+	}
+	if acl != nil {
+		b = b.With(&change.Setting{Kind: change.Setting_ACL, Stamp: b.Stamp, Acl: acl})
+	}
+	if m.Ownership != change.Ownership_OWNERSHIP_UNSET {
+		s := &change.Setting{Kind: change.Setting_OWNERSHIP, Stamp: b.Stamp, Ownership: m.Ownership}
+		if err := access.CheckSetting(b, s); err != nil {
+			return err
+		}
+		b = b.With(s)
+	}
+	if m.ObjectLock {
+		b = b.With(&change.Setting{Kind: change.Setting_VERSIONING, Stamp: b.Stamp, Versioning: change.Versioning_ENABLED},
+			&change.Setting{Kind: change.Setting_OBJECT_LOCK, Stamp: b.Stamp, ObjectLock: new(change.ObjectLock)})
+	}
+	t.change.BucketOwner = b.Owner
+	return t.setBucket(change.Type_BUCKET_MADE, &change.BucketEffect{After: b, Event: change.Event_CREATED_BUCKET})
+}
+
+func (t *txn) setBucket(kind change.Type, e *change.BucketEffect) error {
+	if t.bucket.Exists() {
+		e.Before = t.bucket.Record
+	}
+	t.change.Type, t.change.BucketEffect, t.reply.Bucket = kind, e, e.After
+	return checkText(e.After)
+}
+
+func (t *txn) removeBucket() error {
+	if err := t.enter(); err != nil {
+		return err
+	}
+	if t.bucket.Versions > 0 {
+		return refusal.New(refusal.BucketNotEmpty, "the bucket still has %d objects, versions or delete markers", t.bucket.Versions)
+	}
+	if err := t.abortAllUploads(); err != nil || t.unfinished {
+		return err
+	}
+	old, stamp := t.bucket.Record, t.stamp()
+	gone := &change.Bucket{Name: old.Name, Stamp: stamp, Cleared: stamp, Removed: true, Owner: old.Owner, Created: old.Created}
+	return t.setBucket(change.Type_BUCKET_REMOVED, &change.BucketEffect{After: gone, Event: change.Event_REMOVED_BUCKET})
+}
+
+// abortAllUploads aborts as many as fit in one change.
+func (t *txn) abortAllUploads() error {
+	page, err := t.view.ListUploads(t.req.Bucket, &op.ListUploads{List: &op.List{Limit: MaxPageEntries}})
+	if err != nil {
+		return err
+	}
+	t.unfinished = page.Truncated
+	for _, u := range page.Uploads {
+		if t.changeBytes >= maxChangeBytes {
+			t.unfinished = true
+			break
+		}
+		if _, err := t.closeUpload(change.Type_UPLOAD_ABORTED, u); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *txn) configure(c *op.Configure) (err error) {
+	if err := t.enter(); err != nil {
+		return err
+	}
+	b, s := t.bucket.Record, c.Setting.CloneVT()
+	switch s.GetKind() {
+	case change.Setting_NO_KIND:
+		err = refusal.New(refusal.InvalidArgument, "the setting has no kind")
+	case change.Setting_ACL:
+		s.Acl, err = access.ResolveACL(c.Acl, b.Owner, b)
+	case change.Setting_QUOTA:
+		err = t.rootOnly()
+	case change.Setting_VERSIONING:
+		if s.Versioning != change.Versioning_ENABLED && b.ObjectLock() != nil {
+			err = refusal.New(refusal.InvalidBucketState, "versioning cannot be suspended in a bucket with object lock")
+		} else if s.Versioning == change.Versioning_UNVERSIONED {
+			err = refusal.New(refusal.InvalidArgument, "versioning can be enabled or suspended")
+		}
+	case change.Setting_OBJECT_LOCK:
+		if t.versioning() != change.Versioning_ENABLED {
+			err = refusal.New(refusal.InvalidBucketState, "object lock needs versioning: enable that first")
+		} else if s.ObjectLock == nil {
+			err = refusal.New(refusal.InvalidArgument, "object lock cannot be turned off")
+		}
+	default:
+		err = access.CheckSetting(b, s)
+	}
+	if err != nil {
+		return err
+	}
+	s.Stamp = t.stamp()
+	return t.setBucket(change.Type_BUCKET_CONFIGURED, &change.BucketEffect{After: b.With(s), Setting: s.Kind})
+}

@@ -1,0 +1,133 @@
+package store
+
+import (
+	"errors"
+
+	"github.com/tarn-store/tarn/internal/access"
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/state"
+)
+
+func (t *txn) authorize(a *op.Authorize) error {
+	if err := t.enter(); err != nil || a.Size <= 0 {
+		return err
+	}
+	var frees int64
+	if t.req.Key != "" {
+		s, err := t.slot(t.req.Key)
+		if err != nil {
+			return err
+		}
+		if t.versioning() != change.Versioning_ENABLED {
+			frees = s.visible.GetSize()
+		}
+	}
+	if err := t.checkQuota(a.Size, frees); err != nil {
+		return err
+	}
+	return t.store.cfg.Room(a.Size)
+}
+
+func (t *txn) headBucket() error {
+	if err := t.findBucket(); err != nil {
+		return err
+	}
+	return t.permit(access.Query{Action: t.req.Action, HeadBucket: true})
+}
+
+func (t *txn) listBuckets() error {
+	if err := t.permit(access.Query{Action: "s3:ListAllMyBuckets"}); err != nil {
+		return err
+	}
+	for _, b := range t.state.Buckets() {
+		if b.Exists() && t.store.judge.ListsBucket(t.req.Caller, b.Record) {
+			totals := &op.Totals{Objects: b.Objects, Versions: b.Versions, Bytes: b.Bytes}
+			t.reply.Buckets = append(t.reply.Buckets, &op.BucketInfo{Bucket: b.Record, Totals: totals})
+		}
+	}
+	return nil
+}
+
+func (t *txn) list(q *op.List, page func() (*op.Page, error)) (err error) {
+	if err := t.enter(); err != nil {
+		return err
+	}
+	if q == nil || q.Limit < 0 || q.Limit > MaxPageEntries {
+		return refusal.New(refusal.InvalidArgument, "a page has from 0 to %d entries", MaxPageEntries)
+	}
+	t.reply.Page, err = page()
+	return err
+}
+
+func (t *txn) stat(s *op.Stat) (err error) {
+	if _, t.reply.Object, err = t.findObject(); err != nil {
+		return err
+	}
+	if parts := t.reply.Object.Parts; s.WithData && len(parts) == 1 && !parts[0].Body.Blob {
+		t.reply.Data, err = t.view.Content(nil, parts[0].Body)
+	}
+	return err
+}
+
+// findObject returns the version that the request names, if the caller may
+// take the request's action on it.
+func (t *txn) findObject() (s slot, o *change.Object, err error) {
+	if err = t.findBucket(); err != nil {
+		return s, nil, err
+	}
+	if s, err = t.slot(t.req.Key); err != nil {
+		return s, nil, err
+	}
+	o, err = t.findVersion(s, t.req.VersionId, t.req.Action)
+	return s, o, err
+}
+
+func (t *txn) findVersion(s slot, versionID, action string) (o *change.Object, err error) {
+	if o = s.visible; versionID != "" {
+		o, err = t.version(s, versionID)
+	} else if o == nil {
+		o, err = t.latestBut(s, "")
+	}
+	if err != nil {
+		return nil, err
+	}
+	if o != nil && !o.DeleteMarker {
+		return o, t.permit(access.Query{Action: action, Key: s.key, VersionID: versionID, Object: o})
+	}
+	// Only who may list the bucket learns what it lacks.
+	if t.permit(access.Query{Action: "s3:ListBucket", Key: s.key}) != nil {
+		return nil, refusal.New(refusal.AccessDenied, "Access Denied: the caller may not %s here", action)
+	}
+	missing := noSuchKey(s.key)
+	switch {
+	case versionID != "" && o == nil:
+		missing = refusal.New(refusal.NoSuchVersion, "%q has no version %q", s.key, versionID)
+	case versionID != "":
+		missing = refusal.New(refusal.MethodNotAllowed, "that version of %q is a delete marker", s.key)
+	}
+	missing.DeleteMarker, missing.VersionID = o != nil, o.GetVersionId()
+	return nil, missing
+}
+
+func (t *txn) readBody(b *change.Body) (err error) {
+	if err := t.serverOnly(); err != nil {
+		return err
+	}
+	if t.reply.Data, err = t.view.Content(nil, b); errors.Is(err, state.ErrNoBody) {
+		return refusal.New(refusal.NoSuchKey, "the content has been deleted and cleaned away")
+	}
+	return err
+}
+
+func (t *txn) findBody(b *change.Body) error {
+	if err := t.serverOnly(); err != nil {
+		return err
+	}
+	found, err := t.view.BlobOf(b.OriginID())
+	if found != nil {
+		t.reply.Bodies = []*change.Body{found}
+	}
+	return err
+}

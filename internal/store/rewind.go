@@ -1,0 +1,74 @@
+package store
+
+import (
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/refusal"
+)
+
+func (t *txn) rewind(r *op.Rewind) error {
+	if err := t.rootOnly(); err != nil {
+		return err
+	}
+	if err := t.findBucket(); err != nil {
+		return err
+	}
+	return t.each(len(r.Steps), func(i int, outcome *op.Outcome) error {
+		e, err := t.rewindEffect(r.Steps[i])
+		if err != nil || e == nil {
+			return err
+		}
+		if err := t.checkQuota(e.After.GetSize(), e.Before.GetSize()); err != nil {
+			return err
+		}
+		t.bucket.Bytes += e.After.GetSize() - e.Before.GetSize()
+		outcome.VersionId, outcome.DeleteMarker = e.VersionId, e.After.GetDeleteMarker()
+		return t.record(change.Type_OBJECTS_REWOUND, e)
+	})
+}
+
+func (t *txn) rewindEffect(step *op.RewindStep) (*change.Effect, error) {
+	s, err := t.slot(step.Key)
+	if err != nil {
+		return nil, err
+	}
+	if o, seen := s.visible, step.Expect; o.GetStamp().Compare(seen.GetStamp()) != 0 ||
+		o.GetTags().GetStamp().Compare(seen.GetTags().GetStamp()) != 0 || o.GetAcl().GetStamp().Compare(seen.GetAcl().GetStamp()) != 0 {
+		return nil, refusal.New(refusal.PreconditionFailed, "%q has changed since the plan was made", s.key)
+	}
+	// With versioning suspended an ordinary write would destroy the null version.
+	adds := t.versioning() != change.Versioning_UNVERSIONED
+	if step.Restore == nil && s.visible == nil {
+		return nil, nil
+	} else if step.Restore == nil && !adds {
+		return t.cover(s, t.stamp(), change.Event_REMOVED_DELETE, change.Event_REMOVED_MARKER)
+	}
+	o, event := &change.Object{DeleteMarker: true, Owner: t.bucket.Record.Owner}, change.Event_REMOVED_MARKER
+	if step.Restore != nil {
+		if err := t.checkKept(s.key, step.Restore); err != nil {
+			return nil, err
+		}
+		// The old version keeps its lock. This one is new, and gets the bucket's.
+		o, event = step.Restore.Shallow(), change.Event_CREATED_COPY
+		o.VersionId, o.Modified, o.UploadId, o.Retention, o.LegalHold = "", 0, "", nil, nil
+		t.retainByDefault(o)
+	}
+	if adds {
+		o.VersionId = t.stamp().VersionID()
+	}
+	return t.create(s, o, event)
+}
+
+func (t *txn) checkKept(key string, o *change.Object) error {
+	for _, p := range o.Parts {
+		if p.Body.GetSize() == 0 {
+			continue
+		}
+		if kept, err := t.view.Kept(p.Body); err != nil {
+			return err
+		} else if !kept {
+			return refusal.New(refusal.NoSuchKey, "the content of %q is no longer kept", key)
+		}
+	}
+	return nil
+}
