@@ -84,6 +84,7 @@ func requestUpgrade(conn net.Conn, host string) error {
 	if err != nil {
 		return err
 	}
+	_ = reply.Body.Close() // Only the status matters.
 	if reply.StatusCode != http.StatusSwitchingProtocols {
 		return fmt.Errorf("it answers %s with status %d: it is starting or stopping, has another scheme, or is not a Tarn node", Path, reply.StatusCode)
 	}
