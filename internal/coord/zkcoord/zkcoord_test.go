@@ -34,6 +34,7 @@ func TestZooKeeper(t *testing.T) {
 		{"SessionExpiry", sessionExpiry},
 		{"AnotherSiteLooksEmpty", anotherSiteLooksEmpty},
 		{"ManyProposalsAtOnce", manyProposalsAtOnce},
+		{"FactRemadeAfterItWasRead", factRemadeAfterItWasRead},
 		{"TreeDeletedByHand", treeDeletedByHand},
 		{"EnsembleReplaced", ensembleReplaced},
 	} {
@@ -175,6 +176,26 @@ func manyProposalsAtOnce(t *testing.T, s *site) {
 	all.Wait()
 	if facts, err := stores[0].List(t.Context(), coord.KindCursor); err != nil || len(facts) != 32 {
 		t.Errorf("listed %d facts, %v", len(facts), err)
+	}
+}
+
+// The new znode has the old one's version, so its own check would pass.
+func factRemadeAfterItWasRead(t *testing.T, s *site) {
+	store, key := open(t, s.config(t, 1)), coord.ParseKey("feeds/a")
+	put(t, store, key.Path())
+	session, err := store.awaitSession(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	a := puts(key.Path())
+	a.If = []coord.Condition{{Key: key, Version: store.Known(key.Kind)[0].Version}}
+	p, err := session.plan(a)
+	if err := errors.Join(err, store.Propose(t.Context(), coord.Agreement{Delete: []coord.Key{key}})); err != nil {
+		t.Fatal(err)
+	}
+	put(t, store, key.Path())
+	if _, err := session.conn.Multi(p.ops...); !errors.Is(err, zk.ErrBadVersion) {
+		t.Errorf("a stale plan gave %v", err)
 	}
 }
 
