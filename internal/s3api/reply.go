@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/s3api/cork"
 	"github.com/tarn-store/tarn/internal/s3api/limit"
 	"github.com/tarn-store/tarn/internal/s3api/s3xml"
 )
@@ -48,6 +49,9 @@ func (c *call) send(status int, data []byte) error {
 	c.setInt("Content-Length", int64(len(data)))
 	if err := c.reply(status); err != nil || c.r.Method == http.MethodHead {
 		return err
+	}
+	if c.r.ProtoMajor == 1 {
+		cork.Expect(c.ctx, len(data))
 	}
 	return c.write(data)
 }
