@@ -89,10 +89,13 @@ func parse(data []byte, roots ...string) (*element, *document) {
 	return top.children[0], doc
 }
 
-// only refuses children of other names, and returns e.
+// only refuses children of other names, and text beside them. It returns e.
 func (e *element) only(names ...string) *element {
 	if e == nil {
 		return nil
+	}
+	if len(names) > 0 && len(bytes.TrimSpace(e.content)) > 0 {
+		e.doc.malformed("%s cannot hold text", e.name)
 	}
 	for _, c := range e.children {
 		if !slices.Contains(names, c.name) {

@@ -52,7 +52,7 @@ func SortTags(tags []*change.Tag, maxTags int) error {
 // not fit, since it would make every later reading of the tags unparsable.
 func fits(text string, chars int) bool {
 	for _, r := range text {
-		if r < ' ' && r != '\t' && r != '\n' && r != '\r' {
+		if r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xFFFE || r == 0xFFFF {
 			return false
 		}
 		chars -= utf16.RuneLen(r)
