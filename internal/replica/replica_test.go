@@ -114,7 +114,7 @@ func TestStartsFromWhateverIsSound(t *testing.T) {
 			for _, im := range images[2-damaged:] {
 				m, err := image.ReadManifest(fsys, filepath.Join(dir, image.Name(im.Txid)))
 				must(t, err)
-				must(t, fsys.Flip(filepath.Join(dir, image.Name(im.Txid), m.Files[0].Name), 10))
+				must(t, fsys.Flip(filepath.Join(dir, image.Name(im.Txid), m.Files[len(m.Files)-1].Name), 10))
 			}
 			expectFacts(t, start(t, fsys, alone(t)), 90)
 		})
