@@ -25,7 +25,34 @@ type client struct {
 	timeout time.Duration
 	// trouble is the latest failure to reach a broker.
 	trouble atomic.Pointer[error]
+	// run is the latest call of produce.
+	run     atomic.Pointer[queueing]
 	closing sync.Once
+}
+
+// queueing follows a run into the client's partitions. When the broker refuses a
+// record, the client fails those queued behind it, but sends any that are queued
+// later, and they would overtake it. The client queues and sends on goroutines of
+// its own, so replies to produce requests are held until the whole run is queued.
+type queueing struct {
+	left   atomic.Int64
+	over   <-chan struct{}
+	finish func()
+}
+
+// OnProduceRecordPartitioned implements kgo.HookProduceRecordPartitioned.
+func (cl *client) OnProduceRecordPartitioned(*kgo.Record, int32) {
+	if q := cl.run.Load(); q.left.Add(-1) == 0 {
+		q.finish()
+	}
+}
+
+// OnBrokerRead implements kgo.HookBrokerRead. It runs before a reply is acted on,
+// and produce requests have connections of their own, so it holds up nothing else.
+func (cl *client) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+	if q := cl.run.Load(); q != nil && key == kmsg.Produce.Int16() {
+		<-q.over
+	}
 }
 
 func (c *config) newClient(dial sinkconf.DialFunc, more ...kgo.Opt) (*client, error) {
@@ -50,8 +77,6 @@ func (c *config) newClient(dial sinkconf.DialFunc, more ...kgo.Opt) (*client, er
 		kgo.MetadataMinAge(250 * time.Millisecond),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(time.Duration(tries)*20*time.Millisecond, time.Second) }),
 		kgo.RequestRetries(5 + len(c.brokers)),
-		// Nothing leaves before the whole batch is queued, so a record cannot be
-		// queued behind one that has already failed, and overtake it.
 		kgo.ManualFlushing(),
 		kgo.MaxBufferedRecords(c.plan.Batch + 1),
 		kgo.StopProducerOnDataLossDetected(),
@@ -159,6 +184,12 @@ func (cl *client) findTopic(ctx context.Context, name string, autoCreate bool) e
 func (cl *client) produce(ctx context.Context, records []kgo.Record) (acknowledged int, err error) {
 	acknowledged = len(records)
 	err = cl.guard(ctx, func(ctx context.Context, progress func()) error {
+		queued, finish := context.WithCancel(ctx)
+		defer finish()
+		q := &queueing{over: queued.Done(), finish: finish}
+		q.left.Store(int64(len(records)))
+		cl.run.Store(q)
+
 		// Promises run one at a time, but not in order across partitions.
 		var first error
 		var pending sync.WaitGroup
@@ -167,6 +198,7 @@ func (cl *client) produce(ctx context.Context, records []kgo.Record) (acknowledg
 			cl.Produce(ctx, &records[i], func(_ *kgo.Record, err error) {
 				if err != nil && i < acknowledged {
 					acknowledged, first = i, err
+					finish() // it may have failed without being queued
 				} else if err == nil && i%16 == 0 {
 					progress()
 				}

@@ -263,3 +263,33 @@ func BenchmarkSend(b *testing.B) {
 		})
 	}
 }
+
+// slowQueue stands for a goroutine that loses the processor halfway through
+// queueing a run. Its pause gives a refusal time to come back; a longer or
+// shorter one cannot make the test fail.
+type slowQueue struct{}
+
+func (slowQueue) ForTopic(string) kgo.TopicPartitioner { return slowQueue{} }
+func (slowQueue) RequiresConsistency(*kgo.Record) bool { return true }
+func (slowQueue) Partition(r *kgo.Record, _ int) int {
+	if string(r.Headers[1].Value) == "id-5" {
+		time.Sleep(200 * time.Millisecond)
+	}
+	return 0
+}
+
+func TestRefusalWhileQueueingIsNotOvertaken(t *testing.T) {
+	t.Parallel()
+	b := newBroker(t)
+	s := b.open().(*sink)
+	if err := s.connect(t.Context(), kgo.RecordPartitioner(slowQueue{})); err != nil {
+		t.Fatal(err)
+	}
+	b.ControlKey(kmsg.Produce.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		return refuse(r, kerr.TopicAuthorizationFailed), nil, true
+	})
+	if n, err := s.Send(t.Context(), sinktest.Messages(1, 20)); n != 0 || err == nil {
+		t.Fatalf("acknowledged %d: %v", n, err)
+	}
+	sinktest.Expect(t, b.committed(), 0)
+}
