@@ -8,14 +8,15 @@ import (
 	"strings"
 )
 
-// spelling is a way to write a URL in a canonical request. Each of them decodes
-// to the same path and parameters, so a signature over any proves the request.
+// spelling is a way to write a canonical request. Each of them decodes to the
+// same path and parameters, so a signature over any proves the request.
 type spelling int
 
 const (
 	// canonical is the specification's, and survives a proxy that re-encodes.
 	canonical spelling = iota
-	// pathAsSent is for clients that escape a path in a way of their own.
+	// pathAsSent is for clients that escape a path in a way of their own, or
+	// that keep the tabs in a header, as the AWS SDK for Go does.
 	pathAsSent
 	// allAsSent is for those that leave the query unsorted too: curl does, and
 	// minio-go where a parameter is repeated.
@@ -38,7 +39,7 @@ func appendCanonicalRequest(b []byte, r *http.Request, query Query, how spelling
 	b = append(b, '\n')
 	for name := range strings.SplitSeq(signedHeaders, ";") {
 		b = append(append(b, name...), ':')
-		b = append(appendHeaderValue(b, r, name), '\n')
+		b = append(appendHeaderValue(b, r, name, how), '\n')
 	}
 	b = append(append(append(b, '\n'), signedHeaders...), '\n')
 	return append(b, payload...)
@@ -67,7 +68,7 @@ func appendCanonicalQuery(b []byte, query Query) []byte {
 }
 
 // appendHeaderValue takes a name in lower case.
-func appendHeaderValue(b []byte, r *http.Request, name string) []byte {
+func appendHeaderValue(b []byte, r *http.Request, name string, how spelling) []byte {
 	if name == "host" {
 		return append(b, cmp.Or(r.Host, r.URL.Host)...)
 	}
@@ -85,6 +86,9 @@ func appendHeaderValue(b []byte, r *http.Request, name string) []byte {
 	for i, value := range values {
 		if i > 0 {
 			b = append(b, ',')
+		}
+		if how != pathAsSent {
+			value = strings.ReplaceAll(value, "\t", " ")
 		}
 		b = appendCollapsed(b, value)
 	}

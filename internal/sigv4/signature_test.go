@@ -186,6 +186,16 @@ func TestClientsThatSignTheURLAsSent(t *testing.T) {
 	expect(t, wire(t, miniosigner.SignV4(*r, accessKey, secret, "", "us-east-1")), "")
 }
 
+func TestClientsDisagreeOnTabs(t *testing.T) {
+	r := newRequest(t, http.MethodGet, "http://s3.test/bucket/key", nil)
+	r.Header.Set("X-Amz-Meta-Note", "a\t b")
+	// minio-go, like boto3, takes a tab for a space.
+	r.Header.Set("X-Amz-Content-Sha256", sigv4.UnsignedPayload)
+	expect(t, wire(t, miniosigner.SignV4(*r.Clone(t.Context()), accessKey, secret, "", "us-east-1")), "")
+	signWithSDK(t, r, sigv4.UnsignedPayload, time.Now())
+	expect(t, wire(t, r), "")
+}
+
 func TestHeadersThatNetHTTPRemoves(t *testing.T) {
 	r := newRequest(t, http.MethodPut, "http://s3.test/bucket/key", []byte("content"))
 	r.ContentLength = -1
