@@ -23,6 +23,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tarn-store/tarn/internal/config"
+	"github.com/tarn-store/tarn/internal/s3api/cork"
 )
 
 const (
@@ -120,6 +121,8 @@ func Listen(c config.Config, o Options) (_ *Server, err error) {
 		}
 		if secure != nil {
 			listener = tls.NewListener(listener, secure)
+		} else {
+			listener = cork.Listener(listener)
 		}
 		p.listener, p.server = listener, s.newHTTPServer(p)
 		s.ports = append(s.ports, p)
@@ -144,10 +147,10 @@ func (s *Server) newHTTPServer(p *port) *http.Server {
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(serverLog{s.log.Handler()}, slog.LevelError),
-		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			// net/http cancels what it derives from this when the connection ends,
 			// and the parent has no Done channel, so nothing is left behind.
-			ctx, hangUp := context.WithCancel(ctx)
+			ctx, hangUp := context.WithCancel(cork.Context(ctx, conn))
 			return context.WithValue(ctx, hangUpKey{}, hangUp)
 		},
 		ConnState: func(conn net.Conn, state http.ConnState) {
