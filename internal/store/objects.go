@@ -38,9 +38,13 @@ func (t *txn) adopt(template *change.Object, spec *op.ACLSpec) (o *change.Object
 		if !extra.set {
 			continue
 		}
-		// The writer decides about what it writes, unless a policy or its key says no.
-		asWritten := &change.Object{Owner: t.req.Caller.Account(), Tags: o.Tags}
-		if err := t.permit(access.Query{Action: extra.action, Key: t.req.Key, Object: asWritten}); err != nil && t.req.Caller.Account() != "" {
+		// An account decides about what it writes, unless a policy or its key says
+		// no. An anonymous writer will own nothing, and needs a grant.
+		q := access.Query{Action: extra.action, Key: t.req.Key}
+		if account := t.req.Caller.Account(); account != "" {
+			q.Object = &change.Object{Owner: account, Tags: o.Tags}
+		}
+		if err := t.permit(q); err != nil {
 			return nil, err
 		}
 	}
