@@ -172,6 +172,16 @@ func TestWriter(t *testing.T) {
 	}
 }
 
+func TestTimes(t *testing.T) {
+	var w Writer
+	for at := time.Unix(-100_000, 0); at.Unix() < 300_000; at = at.Add(61_007 * time.Millisecond) {
+		w.buf = w.buf[:0]
+		if w.Time("T", at); string(w.buf) != el("T", at.UTC().Format(TimeLayout)) {
+			t.Fatalf("%v was written as %s", at.UTC(), w.buf)
+		}
+	}
+}
+
 func FuzzText(f *testing.F) {
 	f.Add("plain")
 	f.Add("</K><a href=\"x\">&amp;'\r\n\té世😀]]>")

@@ -21,6 +21,9 @@ type Writer struct {
 	buf []byte
 	// urlEncode makes Key percent-encode, for encoding-type=url.
 	urlEncode bool
+	// day is the text of the last date written. A listing's dates are mostly alike.
+	day              [len(time.DateOnly)]byte
+	dayStart, dayEnd int64
 }
 
 // Reset empties the writer and keeps its memory.
@@ -89,10 +92,17 @@ func (w *Writer) Bool(name string, b bool) { w.Text(name, strconv.FormatBool(b))
 // Time writes a time in TimeLayout.
 func (w *Writer) Time(name string, t time.Time) {
 	w.Open(name)
-	// The standard library has a fast path for RFC 3339, and none for other layouts.
-	w.buf = t.UTC().AppendFormat(w.buf, time.RFC3339)
-	ms := t.Nanosecond() / 1e6
-	w.buf = append(w.buf[:len(w.buf)-1], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z')
+	const daySeconds = 24 * 60 * 60
+	now := t.Unix()
+	if now < w.dayStart || now >= w.dayEnd {
+		midnight := t.UTC().Truncate(daySeconds * time.Second)
+		midnight.AppendFormat(w.day[:0], time.DateOnly)
+		w.dayStart, w.dayEnd = midnight.Unix(), midnight.Unix()+daySeconds
+	}
+	s, ms := int(now-w.dayStart), t.Nanosecond()/1e6
+	digit := func(n int) byte { return byte('0' + n%10) }
+	w.buf = append(append(w.buf, w.day[:]...), 'T', digit(s/36000), digit(s/3600), ':', digit(s%3600/600), digit(s/60), ':',
+		digit(s%60/10), digit(s), '.', digit(ms/100), digit(ms/10), digit(ms), 'Z')
 	w.Close(name)
 }
 
