@@ -1,0 +1,242 @@
+package blobsync
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/blob"
+	"github.com/tarn-store/tarn/internal/group"
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/wake"
+)
+
+const (
+	ringSize = 1 << 20
+	stepSize = 128 << 10 // divides ringSize
+)
+
+var (
+	rings = sync.Pool{New: func() any { return new([ringSize]byte) }}
+
+	errTooFew  = errors.New("too few replicas are left")
+	errTooSlow = errors.New("it did not keep up with the upload")
+)
+
+// spool hands one upload to several replicas through a ring, each at its own
+// pace. The upload goes as fast as a majority does. It waits for the others only
+// briefly, and cuts off those that lag: they fetch the blob later.
+type spool struct {
+	patience patience
+	members  group.Members
+	began    time.Time
+	indulged time.Duration // spent waiting for replicas that were not needed
+
+	fed, drained wake.Signal
+
+	mu      sync.Mutex
+	ring    *[ringSize]byte // nil once nobody needs it
+	filling bool
+	head    int64  // bytes put in
+	trailer []byte // what follows them, once they are all in
+	taps    map[ids.Node]*tap
+}
+
+// tap is one replica's place in the upload.
+type tap struct {
+	at  int64
+	err error // why it takes no more
+}
+
+func newSpool(p patience, members group.Members, nodes []ids.Node) *spool {
+	sp := &spool{patience: p, members: members, began: time.Now(), taps: map[ids.Node]*tap{}}
+	sp.ring, sp.filling = rings.Get().(*[ringSize]byte), true
+	for _, node := range nodes {
+		sp.taps[node] = new(tap)
+	}
+	return sp
+}
+
+// fill puts in all that r gives. Follow it with finish or abort.
+func (sp *spool) fill(ctx context.Context, r io.Reader) error {
+	for {
+		if err := sp.makeRoom(ctx); err != nil {
+			return err
+		}
+		// No tap is in this part of the ring, and only we move the head.
+		n, err := blob.Fill(r, sp.ring[sp.head%ringSize:][:stepSize])
+		if err != nil && err != io.EOF { //nolint:errorlint // only a bare EOF ends a stream
+			return err
+		}
+		sp.mu.Lock()
+		sp.head += int64(n)
+		sp.mu.Unlock()
+		sp.fed.Notify()
+		if err != nil {
+			return nil
+		}
+	}
+}
+
+// makeRoom waits until every tap has left the next step of the ring, or has
+// been cut off.
+func (sp *spool) makeRoom(ctx context.Context) error {
+	for since := time.Now(); ; {
+		drained := sp.drained.C()
+		viable, most, all := sp.survey()
+		if !viable {
+			return errTooFew
+		}
+		if all {
+			return nil
+		}
+		start := time.Now()
+		limit := sp.patience.stall - start.Sub(since)
+		if most {
+			// Replicas that are not needed may take a quarter of a long upload's time.
+			limit = min(limit, sp.patience.lag+start.Sub(sp.began)/4-sp.indulged)
+		}
+		timer := time.NewTimer(limit)
+		select {
+		case <-drained:
+		case <-timer.C:
+			sp.cut(sp.inTheWay, errTooSlow)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		timer.Stop()
+		if most {
+			sp.indulged += time.Since(start)
+		}
+	}
+}
+
+func (sp *spool) inTheWay(t *tap) bool { return t.err == nil && sp.head+stepSize-t.at > ringSize }
+
+// survey reports whether a majority is still taking the upload, whether a
+// majority is ready for another step, and whether all that remain are.
+func (sp *spool) survey() (viable, most, all bool) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	live := func(node ids.Node) bool { return sp.taps[node] != nil && sp.taps[node].err == nil }
+	all = true
+	for _, t := range sp.taps {
+		all = all && !sp.inTheWay(t)
+	}
+	most = sp.members.Majority(func(node ids.Node) bool { return live(node) && !sp.inTheWay(sp.taps[node]) })
+	return sp.members.Majority(live), most, all
+}
+
+// finish ends the upload with a trailer.
+func (sp *spool) finish(trailer []byte) {
+	sp.mu.Lock()
+	sp.trailer, sp.filling = trailer, false
+	sp.recycle()
+	sp.mu.Unlock()
+	sp.fed.Notify()
+}
+
+// abort ends the upload so that no replica which is still taking it keeps it.
+func (sp *spool) abort(why error) {
+	sp.mu.Lock()
+	sp.filling = false
+	sp.mu.Unlock()
+	sp.cut(func(*tap) bool { return true }, why)
+}
+
+// leave records that a replica is done, and returns the first reason why.
+func (sp *spool) leave(node ids.Node, err error) error {
+	if err == nil {
+		return nil
+	}
+	leaving := sp.taps[node]
+	sp.cut(func(t *tap) bool { return t == leaving }, err)
+	return sp.failures()[node]
+}
+
+func (sp *spool) failures() map[ids.Node]error {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	failures := map[ids.Node]error{}
+	for node, t := range sp.taps {
+		if t.err != nil {
+			failures[node] = t.err
+		}
+	}
+	return failures
+}
+
+func (sp *spool) cut(which func(*tap) bool, why error) {
+	sp.mu.Lock()
+	for _, t := range sp.taps {
+		if t.err == nil && which(t) {
+			t.err = why
+		}
+	}
+	sp.recycle()
+	sp.mu.Unlock()
+	sp.fed.Notify()
+	sp.drained.Notify()
+}
+
+func (sp *spool) recycle() {
+	if sp.filling || sp.ring == nil {
+		return
+	}
+	for _, t := range sp.taps {
+		if t.err == nil && t.at < sp.head {
+			return
+		}
+	}
+	rings.Put(sp.ring)
+	sp.ring = nil
+}
+
+// tap returns the upload, trailer included, as one replica reads it.
+func (sp *spool) tap(ctx context.Context, node ids.Node) io.Reader {
+	return tapReader{ctx, sp, sp.taps[node]}
+}
+
+type tapReader struct {
+	ctx context.Context
+	sp  *spool
+	tap *tap
+}
+
+func (r tapReader) Read(p []byte) (int, error) {
+	for {
+		fed := r.sp.fed.C()
+		if n, err := r.sp.take(r.tap, p); n > 0 || err != nil || len(p) == 0 {
+			r.sp.drained.Notify()
+			return n, err
+		}
+		select {
+		case <-fed:
+		case <-r.ctx.Done():
+			return 0, r.ctx.Err()
+		}
+	}
+}
+
+// take copies under the lock, so that a tap which is cut off is never left
+// holding a part of the ring.
+func (sp *spool) take(t *tap, p []byte) (n int, err error) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	switch {
+	case t.err != nil:
+		return 0, t.err
+	case t.at < sp.head:
+		n = copy(p[:min(int64(len(p)), sp.head-t.at)], sp.ring[t.at%ringSize:])
+	case sp.trailer == nil:
+	case t.at == sp.head+int64(len(sp.trailer)):
+		return 0, io.EOF
+	default:
+		n = copy(p, sp.trailer[t.at-sp.head:])
+	}
+	t.at += int64(n)
+	sp.recycle()
+	return n, nil
+}

@@ -1,0 +1,162 @@
+package blobsync
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/disk"
+	"github.com/tarn-store/tarn/internal/group"
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/op"
+)
+
+// Clone stages a blob's content as a new blob of toGroup. Each replica links the
+// file if it has it, and fetches it otherwise.
+func (s *Service) Clone(ctx context.Context, fromGroup string, body *change.Body, toGroup string) (*op.Staged, error) {
+	original, err := refOf(body)
+	if err != nil {
+		return nil, err
+	}
+	sources, err := s.members(fromGroup)
+	if err != nil {
+		return nil, err
+	}
+	members, err := s.members(toGroup)
+	if err != nil {
+		return nil, err
+	}
+	ref := Ref{ids.NewBody(s.cfg.Now()), original.Size}
+	o := order{Group: toGroup, Blobs: []Ref{ref}, Sources: sources.Nodes(), Original: &location{fromGroup, original}}
+	holders := []ids.Node{s.self}
+	if s.alone(members) {
+		err = s.refuseIfFull(s.hold(ctx, o))
+	} else {
+		q := s.newQuorum(toGroup, members)
+		defer q.release()
+		s.askToHold(q, s.worthAsking(members), o)
+		holders, err = q.wait(ctx, 0)
+	}
+	if err != nil {
+		s.Discard(toGroup, ref.staged())
+		return nil, err
+	}
+	return ref.staged(holders...), nil
+}
+
+// Secure returns once the staged blobs are synced on a majority of the voters,
+// of both sets in a joint change, having them fetch what they lack. It passes
+// over small bodies. The holders are only a hint: since the blobs were staged,
+// one may have left the group, dropped its blobs and come back.
+func (s *Service) Secure(ctx context.Context, name string, members group.Members, staged []*op.Staged) error {
+	o := order{Group: name}
+	var likely []ids.Node
+	for _, st := range staged {
+		if !st.GetBody().GetBlob() {
+			continue
+		}
+		ref, err := refOf(st.Body)
+		if err != nil {
+			return err
+		}
+		o.Blobs, likely = append(o.Blobs, ref), union(likely, holdersOf(st))
+	}
+	if len(o.Blobs) == 0 {
+		return nil
+	}
+	if members.Majority(func(node ids.Node) bool { return node == s.self }) && s.hasAll(o) {
+		return nil
+	}
+	o.Sources = union(likely, members.Nodes())
+	voters := group.Members{Voters: members.Voters, Outgoing: members.Outgoing}.Nodes()
+	q := s.newQuorum(name, members)
+	defer q.release()
+	// The holders first: any other voter is probably still receiving the blob.
+	s.askToHold(q, slices.DeleteFunc(likely, func(node ids.Node) bool { return !slices.Contains(voters, node) }), o)
+	if done, err := q.try(ctx, s.patience.lag); done || err != nil {
+		return err
+	}
+	s.askToHold(q, voters, o)
+	_, err := q.wait(ctx, 0)
+	return err
+}
+
+func (s *Service) hasAll(o order) bool {
+	return !slices.ContainsFunc(o.Blobs, func(ref Ref) bool {
+		has, _ := s.cfg.Store.Has(o.Group, ref.ID, ref.Size) // the slow way reports the error
+		return !has
+	})
+}
+
+func (s *Service) askToHold(q *quorum, nodes []ids.Node, o order) {
+	for _, node := range nodes {
+		q.ask(node, func(ctx context.Context) error {
+			if node == s.self {
+				return s.refuseIfFull(s.hold(ctx, o))
+			}
+			return s.sendOrder(ctx, node, methodHold, o)
+		})
+	}
+}
+
+// hold makes this node durably have the blobs of an order.
+func (s *Service) hold(ctx context.Context, o order) error {
+	if from := o.Original; from != nil {
+		to := location{o.Group, o.Blobs[0]}
+		err := s.cfg.Store.Link(from.Group, from.Ref.ID, to.Group, to.Ref.ID, to.Ref.Size)
+		if err == nil || disk.IsFull(err) {
+			return err
+		}
+		s.suspect(from.Group, from.Ref, err, false)
+		return s.fetch(ctx, *from, to, o.Sources)
+	}
+	for _, ref := range o.Blobs {
+		if err := s.obtain(ctx, location{o.Group, ref}, o.Sources); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Discard frees a blob that was staged for a write which certainly did not
+// happen. It does not wait for other nodes: what they miss is an orphan.
+func (s *Service) Discard(group string, staged *op.Staged) {
+	ref, err := refOf(staged.GetBody())
+	if err != nil {
+		return
+	}
+	members, err := s.members(group)
+	if err != nil {
+		return
+	}
+	o := order{Group: group, Blobs: []Ref{ref}}
+	if err := s.discard(s.life, o); err != nil {
+		s.cfg.Logger.Warn("cannot remove an unused blob", "group", group, "error", err)
+	}
+	for _, node := range union(members.Nodes(), holdersOf(staged)) {
+		if node != s.self && s.cfg.Transport.Reachable(node) {
+			s.spawn(func() {
+				ctx, cancel := context.WithTimeout(s.life, s.patience.grace)
+				defer cancel()
+				_ = s.sendOrder(ctx, node, methodDiscard, o)
+			})
+		}
+	}
+}
+
+func (s *Service) discard(_ context.Context, o order) error {
+	r, held := s.cfg.Host.Get(o.Group)
+	var errs []error
+	for _, ref := range o.Blobs {
+		if held {
+			// Nobody should ask for that, and no request is worth a stored object.
+			if used, err := r.Referenced(ref.ID); used || err != nil {
+				errs = append(errs, err)
+				continue
+			}
+		}
+		errs = append(errs, s.cfg.Store.Remove(o.Group, ref.ID))
+	}
+	return errors.Join(errs...)
+}

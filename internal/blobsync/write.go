@@ -1,0 +1,208 @@
+package blobsync
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io"
+	"net/http"
+
+	"github.com/tarn-store/tarn/internal/blob"
+	"github.com/tarn-store/tarn/internal/group"
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/refusal"
+)
+
+// An upload travels to a replica as its content, then the id that it was given
+// on being complete, then a CRC-32C of both, taken as the client's bytes came in.
+const trailerSize = len(ids.Body{}) + crc32.Size
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Write stores a new blob of exactly size bytes, or of all that r gives if size
+// is negative. It streams to every replica at once, and returns when a majority
+// of the voters has synced. It reads r to io.EOF, and returns its error unchanged.
+func (s *Service) Write(ctx context.Context, group string, r io.Reader, size int64) (*op.Staged, error) {
+	members, err := s.members(group)
+	if err != nil {
+		return nil, err
+	}
+	if size > blob.MaxSize {
+		return nil, errTooLarge
+	}
+	in := &upload{ctx: ctx, r: r, size: size}
+	var staged *op.Staged
+	if s.alone(members) {
+		staged, err = s.writeHere(group, in)
+	} else {
+		staged, err = s.writeAround(ctx, group, members, in)
+	}
+	if in.err != nil {
+		return nil, in.err
+	}
+	return staged, s.refuseIfFull(err)
+}
+
+func (s *Service) writeHere(group string, in *upload) (*op.Staged, error) {
+	w, err := s.cfg.Store.Create(group)
+	if err != nil {
+		return nil, err
+	}
+	defer w.Abort()
+	if _, err := w.ReadFrom(in); err != nil {
+		return nil, err
+	}
+	ref := Ref{ids.NewBody(s.cfg.Now()), w.Size()}
+	if err := w.Commit(ref.ID); err != nil {
+		return nil, errors.Join(err, s.cfg.Store.Remove(group, ref.ID))
+	}
+	return ref.staged(s.self), nil
+}
+
+func (s *Service) writeAround(ctx context.Context, name string, members group.Members, in *upload) (*op.Staged, error) {
+	nodes := s.worthAsking(members)
+	sp := newSpool(s.patience, members, nodes)
+	q := s.newQuorum(name, members)
+	for _, node := range nodes {
+		q.ask(node, func(ctx context.Context) error {
+			err := s.push(ctx, node, name, sp.tap(ctx, node), in.size)
+			return sp.leave(node, err)
+		})
+	}
+	id, err := s.feed(ctx, sp, in)
+	if err != nil && !errors.Is(err, errTooFew) {
+		sp.abort(err)
+		q.abandon()
+		return nil, err
+	}
+	// With too few left, all have been cut off, and the quorum has the reasons.
+	ref := Ref{id, in.read}
+	var holders []ids.Node
+	if err == nil {
+		// What remains is a last sync, which a hung disk must not make endless.
+		holders, err = q.wait(ctx, 4*s.patience.stall)
+	} else {
+		err = q.refuse(sp.failures())
+	}
+	if err != nil {
+		sp.abort(err)
+		q.abandon()
+		if id != (ids.Body{}) {
+			s.Discard(name, ref.staged())
+		}
+		return nil, err
+	}
+	q.release()
+	return ref.staged(holders...), nil
+}
+
+// feed puts an upload and its trailer in the spool, and returns the new id.
+func (s *Service) feed(ctx context.Context, sp *spool, in io.Reader) (ids.Body, error) {
+	sum := crc32.New(castagnoli)
+	if err := sp.fill(ctx, io.TeeReader(in, sum)); err != nil {
+		return ids.Body{}, err
+	}
+	id := ids.NewBody(s.cfg.Now())
+	sp.finish(binary.BigEndian.AppendUint32(id[:], crc32.Update(sum.Sum32(), castagnoli, id[:])))
+	return id, nil
+}
+
+// push has one node receive an upload.
+func (s *Service) push(ctx context.Context, node ids.Node, group string, stream io.Reader, size int64) error {
+	if node == s.self {
+		return s.refuseIfFull(s.receive(group, stream))
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPut, s.cfg.Transport.URL(node, "/blobs/"+group), stream)
+	if err != nil {
+		return err
+	}
+	if req.ContentLength = -1; size >= 0 {
+		req.ContentLength = size + int64(trailerSize)
+	}
+	body, err := s.roundTrip(node, req)
+	if err != nil {
+		return err
+	}
+	return body.Close()
+}
+
+// receive stores an upload, of at most blob.MaxSize, under the id in its trailer.
+func (s *Service) receive(group string, stream io.Reader) error {
+	s.arriving.Add(1)
+	defer s.arrived.Notify()
+	defer s.arriving.Add(-1)
+	w, err := s.cfg.Store.Create(group)
+	if err != nil {
+		return err
+	}
+	defer w.Abort()
+	id, err := readUpload(w, stream)
+	if err != nil {
+		return err
+	}
+	return w.Commit(id)
+}
+
+// readUpload copies the content to w, and returns the id if the checksum holds.
+func readUpload(w io.Writer, stream io.Reader) (ids.Body, error) {
+	buf := pieces.Get().(*[pieceSize + trailerSize]byte)
+	defer pieces.Put(buf)
+	var sum uint32
+	for kept := 0; ; kept = trailerSize {
+		n, readErr := blob.Fill(stream, buf[kept:])
+		if readErr != nil && readErr != io.EOF { //nolint:errorlint // only a bare EOF ends a stream
+			return ids.Body{}, readErr
+		}
+		// The last bytes so far may turn out to be the trailer.
+		end := kept + n - trailerSize
+		if end < 0 {
+			return ids.Body{}, errors.New("an upload came without its trailer")
+		}
+		sum = crc32.Update(sum, castagnoli, buf[:end])
+		if _, err := w.Write(buf[:end]); err != nil {
+			return ids.Body{}, err
+		}
+		copy(buf[:], buf[end:end+trailerSize])
+		if readErr == nil {
+			continue
+		}
+		id := ids.Body(buf[:])
+		if crc32.Update(sum, castagnoli, id[:]) != binary.BigEndian.Uint32(buf[len(id):]) {
+			return ids.Body{}, errors.New("an upload was altered on its way")
+		}
+		return id, nil
+	}
+}
+
+var errTooLarge = refusal.New(refusal.EntityTooLarge, "%v", blob.ErrTooLarge)
+
+// upload holds a client's stream to its size, and keeps its error apart from ours.
+type upload struct {
+	ctx  context.Context
+	r    io.Reader
+	size int64 // negative if unknown
+	read int64
+	err  error
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	n, err := u.r.Read(p)
+	u.read += int64(n)
+	switch {
+	case err != nil && err != io.EOF: //nolint:errorlint // only a bare EOF ends a stream
+		u.err = err
+	case u.ctx.Err() != nil:
+		u.err = u.ctx.Err()
+	case u.size >= 0 && u.read > u.size:
+		u.err = refusal.New(refusal.InvalidRequest, "the body is longer than the %d bytes announced", u.size)
+	case u.read > blob.MaxSize:
+		u.err = errTooLarge
+	case err != nil && u.read < u.size:
+		u.err = refusal.New(refusal.IncompleteBody, "the body ended after %d of the %d bytes announced", u.read, u.size)
+	default:
+		return n, err
+	}
+	return 0, u.err
+}
