@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tarn-store/tarn/internal/blobsync"
 	"github.com/tarn-store/tarn/internal/coord"
 	"github.com/tarn-store/tarn/internal/disk"
 	"github.com/tarn-store/tarn/internal/feed"
@@ -22,9 +23,7 @@ import (
 // Blobs is what the cleaner needs of this node's blobs.
 type Blobs interface {
 	Remove(group string, id ids.Body) error
-	// RemoveOrphans removes the blobs that never had a row and were born before
-	// the group's fence. It returns the birth of the oldest other such blob, or zero.
-	RemoveOrphans(ctx context.Context, group string) (oldest time.Time, err error)
+	RemoveOrphans(ctx context.Context, group string) (blobsync.Orphans, error)
 }
 
 // Config is what a Cleaner needs.

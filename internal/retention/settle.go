@@ -147,8 +147,8 @@ func (c *Cleaner) tidy(ctx context.Context, r *replica.Replica, d demand, m *mem
 	}
 	m.orphans = now
 	fence := now.Add(-fenceLag)
-	oldest, err := c.cfg.Blobs.RemoveOrphans(ctx, r.Name())
-	if err != nil || oldest.IsZero() || !oldest.Before(fence) {
+	found, err := c.cfg.Blobs.RemoveOrphans(ctx, r.Name())
+	if err != nil || found.Young == 0 || !found.Oldest.Before(fence) {
 		return err
 	}
 	raising, cancel := context.WithTimeout(ctx, storeTimeout)

@@ -18,9 +18,9 @@ const (
 	// reliefWait is how long a write waits for history to be given up.
 	reliefWait = 5 * time.Second
 
-	// A small write is stored a second time when the state is next flushed.
-	smallWrite   = units.MiB
-	maxUnflushed = 256 * units.MiB
+	// A change is stored a second time when the state is next flushed.
+	largestChange = units.MiB
+	maxUnflushed  = 256 * units.MiB
 )
 
 // Space admits the writes that add data, while the disk has room beyond a
@@ -56,23 +56,26 @@ func reserveOf(total int64) int64 {
 	return min(max(total/20, 256*units.MiB), units.GiB, total/4)
 }
 
-// Room admits a write of about that many bytes, or refuses it as StorageFull.
-// It makes no system call and does not wait, unless the disk is nearly full.
-func (s *Space) Room(bytes int64) error {
+// Room admits a change of about that many bytes, or refuses it as StorageFull.
+// It seldom makes a system call, and waits only if the disk is nearly full.
+func (s *Space) Room(bytes int64) error { return s.room(bytes, min(max(bytes, 0), largestChange)) }
+
+// room is Room for bytes that are written at once, and more at the next flush.
+func (s *Space) room(bytes, later int64) error {
 	bytes = max(bytes, 0)
-	relieved, err := s.admit(bytes)
+	relieved, err := s.admit(bytes, later)
 	if relieved != nil {
 		select {
 		case <-relieved:
 		case <-time.After(reliefWait):
 		}
-		_, err = s.admit(bytes)
+		_, err = s.admit(bytes, later)
 	}
 	return err
 }
 
 // admit returns, beside a refusal, a channel if it is worth waiting for the cleaner.
-func (s *Space) admit(bytes int64) (<-chan struct{}, error) {
+func (s *Space) admit(bytes, later int64) (<-chan struct{}, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if time.Since(s.sampled) > sampleEvery || s.spare() < bytes {
@@ -80,9 +83,7 @@ func (s *Space) admit(bytes int64) (<-chan struct{}, error) {
 	}
 	if s.spare() >= bytes {
 		s.free -= bytes
-		if bytes <= smallWrite {
-			s.unflushed = min(s.unflushed+bytes, maxUnflushed)
-		}
+		s.unflushed = min(s.unflushed+later, maxUnflushed)
 		if s.isLow() && time.Since(s.exhausted) > reliefEvery {
 			s.low.Ring()
 		}

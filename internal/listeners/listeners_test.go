@@ -1,0 +1,315 @@
+package listeners_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/coord"
+	"github.com/tarn-store/tarn/internal/feed"
+	"github.com/tarn-store/tarn/internal/feed/feedtest"
+	"github.com/tarn-store/tarn/internal/listeners"
+	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/testkit"
+	"github.com/tarn-store/tarn/listener"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// sink is its own driver. It asks answer about each message, and checks what
+// the listener package promises to sinks.
+type sink struct {
+	t      testing.TB
+	plan   listener.Plan
+	answer func(ctx context.Context, m listener.Message) error
+	opened atomic.Int32
+
+	mu    sync.Mutex
+	busy  map[string]bool
+	taken []listener.Message
+	last  listener.Position
+}
+
+func (s *sink) Check(t listener.Target) (listener.Plan, error) {
+	if _, ok := t.Options["unknown"]; ok {
+		return listener.Plan{}, errors.New("unknown option")
+	}
+	plan := s.plan
+	plan.DisplayURL, plan.SecretOptions = "test://host", []string{"token"}
+	return plan, nil
+}
+
+func (s *sink) Open(context.Context, listener.Stream) (listener.Sink, error) {
+	s.opened.Add(1)
+	return s, nil
+}
+
+func (s *sink) Close() error { return nil }
+
+func (s *sink) Resume(context.Context) (listener.Position, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.last, nil
+}
+
+func (s *sink) Send(ctx context.Context, batch []listener.Message) (n int, err error) {
+	s.mu.Lock()
+	inOrder := slices.IsSortedFunc(batch, func(a, b listener.Message) int { return a.Position.Compare(b.Position) })
+	if !inOrder || len(batch) > max(s.plan.Batch, 1) || slices.ContainsFunc(batch, func(m listener.Message) bool { return s.busy[m.Key] }) {
+		s.t.Errorf("a batch is out of order, too large, or has a key that is in another call: %v", batch)
+	}
+	for _, m := range batch {
+		s.busy[m.Key] = true
+	}
+	s.mu.Unlock()
+	for ; n < len(batch); n++ {
+		if s.answer != nil {
+			if err = s.answer(ctx, batch[n]); err != nil {
+				break
+			}
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, m := range batch {
+		if delete(s.busy, m.Key); i < n {
+			s.taken, s.last = append(s.taken, m), m.Position
+		}
+	}
+	return n, err
+}
+
+func (s *sink) await(n int) (keys []string) {
+	s.t.Helper()
+	testkit.Eventually(s.t, fmt.Sprint(n, " messages"), func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		keys = keys[:0]
+		for _, m := range s.taken {
+			keys = append(keys, strings.TrimPrefix(m.Key, "b/"))
+		}
+		return len(keys) >= n
+	})
+	return keys
+}
+
+func (s *sink) expect(want ...string) {
+	s.t.Helper()
+	if got := s.await(len(want)); !slices.Equal(got, want) {
+		s.t.Fatalf("got %q, want %q", got, want)
+	}
+}
+
+type rig struct {
+	*feedtest.Site
+	*listeners.Service
+	*sink
+	feeds *feed.Manager
+	stop  func()
+}
+
+func newRig(t testing.TB, s *sink, l client.Listener) *rig {
+	s.t, s.busy = t, map[string]bool{}
+	r := &rig{Site: feedtest.NewSite(t, 1, 1), sink: s}
+	r.start()
+	l.Name, l.URL, l.AllBuckets = "l", "test://user:hunter2@host", true
+	must(t, r.Add(t.Context(), l, ""))
+	return r
+}
+
+func (r *rig) start() {
+	r.feeds = feed.New(r.Config(1))
+	r.Service = listeners.New(listeners.Config{
+		Feeds: r.feeds, Drivers: map[string]listener.Driver{"test": r.sink}, Now: time.Now, Logger: testkit.Logger(r.sink.t),
+	})
+	r.stop = r.Run(r.feeds)
+}
+
+func (r *rig) status(what string, holds func(feed.Status) bool) (s feed.Status) {
+	r.sink.t.Helper()
+	testkit.Eventually(r.sink.t, what, func() bool {
+		s, _ = r.feeds.StatusOf(context.Background(), feed.Listener, "l")
+		return holds(s)
+	})
+	return s
+}
+
+func caughtUp(s feed.Status) bool { return s.State == feed.OK && s.LagTxns == 0 }
+
+func TestEachKeyKeepsItsOrderThroughFailures(t *testing.T) {
+	for _, plan := range []listener.Plan{{}, {Batch: 50}, {Lanes: 8}, {Lanes: 4, Batch: 5}} {
+		t.Run(fmt.Sprintf("%d lanes of %d", plan.Lanes, plan.Batch), func(t *testing.T) {
+			t.Parallel()
+			rng := testkit.Rand(t)
+			const changes = 1500
+			var calls atomic.Int32
+			failEvery := 150 + rng.Int32N(100)
+			r := newRig(t, &sink{plan: plan, answer: func(context.Context, listener.Message) error {
+				if calls.Add(1)%failEvery == 0 {
+					return errors.New("hiccup")
+				}
+				return nil
+			}}, client.Listener{Prefix: "k"})
+			key := func(rng *rand.Rand) string { return fmt.Sprint("k", rng.IntN(1+rng.IntN(40))) }
+			for range changes {
+				r.Put("b", key(rng), "filtered", "k-second"+key(rng))
+			}
+			status := r.status("the end of the journal", caughtUp)
+			last := map[string]listener.Position{}
+			for _, m := range r.taken {
+				if m.Position.Compare(last[m.Key]) <= 0 {
+					t.Fatalf("%s: %v came after %v", m.Key, m.Position, last[m.Key])
+				}
+				last[m.Key] = m.Position
+			}
+			if c := status.Counts; len(r.taken) != 2*changes || c.Delivered != 2*changes || c.Filtered != changes || c.Retried == 0 {
+				t.Fatalf("%d messages arrived, and the counts are %+v", len(r.taken), c)
+			}
+		})
+	}
+}
+
+func TestASilentKeyHoldsTheCursorAndShowsButHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	answered := make(chan struct{})
+	r := newRig(t, &sink{plan: listener.Plan{Lanes: 2}, answer: func(ctx context.Context, m listener.Message) error {
+		if m.Key == "b/slow" {
+			select {
+			case <-answered:
+			case <-ctx.Done():
+			}
+		}
+		return nil
+	}}, client.Listener{})
+	r.Put("b", "slow")
+	r.Put("b", "slow")
+	r.Put("b", "x", "y", "z")
+	r.expect("x", "y", "z")
+	r.status("failing", func(s feed.Status) bool { return s.LagTxns == 3 && strings.Contains(s.LastError, "not answered") })
+	close(answered)
+	r.status("the end of the journal", caughtUp)
+}
+
+func TestARejectedEventHoldsTheListenerUntilItIsSkipped(t *testing.T) {
+	r := newRig(t, &sink{plan: listener.Plan{Batch: 10}, answer: func(_ context.Context, m listener.Message) error {
+		if strings.HasPrefix(m.Key, "b/bad") {
+			return &listener.RejectedError{Err: errors.New("too large")}
+		}
+		return nil
+	}}, client.Listener{})
+	r.Put("b", "a", "bad1", "b", "bad2", "c")
+	for _, bad := range []string{"bad1", "bad2"} {
+		r.status("a rejection", func(s feed.Status) bool { return s.State == feed.Failing && strings.Contains(s.LastError, bad) })
+		if skipped, err := r.Seek(t.Context(), "l", "next"); err != nil || !strings.Contains(skipped, bad) {
+			t.Fatalf("skipped %q, %v; want %s", skipped, err, bad)
+		}
+		// A restart within the change repeats nothing, and brings back no skipped event.
+		r.stop()
+		r.start()
+	}
+	r.status("the end of the journal", caughtUp)
+	r.expect("a", "b", "c")
+}
+
+func TestTheSinkIsLeftAloneForAsLongAsItAsks(t *testing.T) {
+	t.Parallel()
+	const pause = 300 * time.Millisecond
+	var refused time.Time
+	r := newRig(t, &sink{answer: func(context.Context, listener.Message) error {
+		if refused.IsZero() {
+			refused = time.Now()
+			return &listener.RetryAfterError{Delay: pause, Err: errors.New("busy")}
+		}
+		if waited := time.Since(refused); waited < pause {
+			t.Errorf("tried again after %v", waited)
+		}
+		return nil
+	}}, client.Listener{})
+	r.Put("b", "a")
+	r.expect("a")
+}
+
+func TestExactlyOnceGoesOnAfterTheSinksOwnPosition(t *testing.T) {
+	r := newRig(t, &sink{plan: listener.Plan{Batch: 2}, last: listener.Position{Txid: 2, Item: 0}}, client.Listener{ExactlyOnce: true})
+	r.Put("b", "a", "b")
+	r.Put("b", "c", "d")
+	r.expect("d")
+	r.status("the end of the journal", caughtUp)
+}
+
+func TestAListenerThatWantsNothingMovesOnWithoutItsSink(t *testing.T) {
+	r := newRig(t, new(sink), client.Listener{Suffix: ".csv"})
+	r.Put("b", "a.txt")
+	r.Log("data-0").Append(nil)
+	testkit.Eventually(t, "a saved cursor", func() bool {
+		rows, err := feed.Cursors.Known(r.Store)
+		return err == nil && rows[0].Value.Txid == 2
+	})
+	if r.opened.Load() != 0 {
+		t.Fatal("the sink was opened")
+	}
+}
+
+func TestSetKeepsThePlaceAndTheSecrets(t *testing.T) {
+	r, ctx := newRig(t, new(sink), client.Listener{Options: map[string]string{"token": "hunter2", "old": "x"}}), t.Context()
+	must(t, r.Pause(ctx, "l"))
+	r.Put("b", "a.txt", "a.csv")
+	must(t, r.Set(ctx, "l", client.ListenerUpdate{Suffix: new(".csv"), Format: new("ledger"), Options: map[string]string{"old": ""}}))
+	must(t, r.Service.Resume(ctx, "l"))
+	r.expect("a.csv")
+	status := r.status("the end of the journal", caughtUp)
+	l, err := listeners.Describe(status.Feed.Spec)
+	must(t, err)
+	if len(status.Cursors) != 2 || l.URL != "test://host" || fmt.Sprint(l.Options) != "map[token:[redacted]]" {
+		t.Fatalf("%+v, with cursors %+v", l, status.Cursors)
+	}
+	if stored := r.Store.Known(coord.KindFeed)[0].Value; strings.Contains(string(stored), "hunter2") {
+		t.Fatalf("a secret is stored in the clear: %s", stored)
+	}
+}
+
+func TestDeclaringAgainWritesNothing(t *testing.T) {
+	r := newRig(t, new(sink), client.Listener{})
+	r.stop()
+	l := client.Listener{Name: "declared", URL: "test://host", Buckets: []string{"b"}, Options: map[string]string{"token": "t"}}
+	must(t, r.Declare(t.Context(), l, "start"))
+	writes := r.Store.Writes()
+	must(t, r.Declare(t.Context(), l, "start"))
+	l.Prefix = "p"
+	must(t, r.Declare(t.Context(), l, "start"))
+	if n := r.Store.Writes() - writes; n != 1 {
+		t.Fatalf("%d writes for one change", n)
+	}
+}
+
+func TestBadSettingsAreRefusedWithoutTheirSecrets(t *testing.T) {
+	r := newRig(t, new(sink), client.Listener{})
+	for what, l := range map[string]client.NewListener{
+		"scheme":  {Listener: client.Listener{URL: "hunter2://host"}},
+		"option":  {Listener: client.Listener{URL: "test:", Options: map[string]string{"unknown": "hunter2"}}},
+		"format":  {Listener: client.Listener{URL: "test:", Format: "xml"}},
+		"event":   {Listener: client.Listener{URL: "test:", Events: []string{"s3:Nothing"}}},
+		"batch":   {Listener: client.Listener{URL: "test:", Batch: -1}},
+		"backlog": {Listener: client.Listener{URL: "test:", MaxBacklog: -1}},
+		"start":   {Listener: client.Listener{URL: "test:"}, From: "whenever"},
+		"future":  {Listener: client.Listener{URL: "test:"}, From: "2999-01-01T00:00:00Z"},
+	} {
+		l.Name = "x"
+		if err := r.Add(t.Context(), l.Listener, string(l.From)); refusal.CodeOf(err) != refusal.InvalidArgument || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("a bad %s: %v", what, err)
+		}
+	}
+}
