@@ -46,7 +46,7 @@ func (a *app) connect(key config.Credentials) (*client.Client, error) {
 			return nil, err
 		}
 		endpoint = httpd.LocalURL(local.Scheme(), cmp.Or(local.AdminListen, local.Listen))
-		caFile = cmp.Or(caFile, local.TLSCA, local.TLSCert)
+		caFile = cmp.Or(caFile, local.TrustFile())
 	}
 	trust, err := httpd.ClientTLS(caFile)
 	if err != nil {

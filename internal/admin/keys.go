@@ -68,14 +68,14 @@ func (k Keys) create(r *Request, spec client.KeySpec) (client.Key, error) {
 
 // Ensure makes a key exist as spec says, replacing one of that name that
 // differs. It writes nothing if there is nothing to change.
-func (k Keys) Ensure(ctx context.Context, spec client.KeySpec) (changed bool, err error) {
+func (k Keys) Ensure(ctx context.Context, spec client.KeySpec) error {
 	want, err := k.record(spec)
 	if err != nil {
-		return false, err
+		return err
 	}
 	keys, err := k.List(ctx)
 	if err != nil {
-		return false, err
+		return err
 	}
 	for _, have := range keys {
 		if have.AccessKey != want.AccessKey || have.Removed {
@@ -83,11 +83,10 @@ func (k Keys) Ensure(ctx context.Context, spec client.KeySpec) (changed bool, er
 		}
 		secret, _ := k.Secret.Open(sealPurpose, have.SealedSecret) // One that does not open differs.
 		if string(secret) == spec.SecretKey && have.Account == want.Account && have.ExpiresMs == want.ExpiresMs && have.Scope.EqualVT(want.Scope) {
-			return false, nil
+			return nil
 		}
-		want.Created = have.Created
 	}
-	return true, k.put(ctx, op.Server(), &op.PutKey{Key: want, Replace: true})
+	return k.put(ctx, op.Server(), &op.PutKey{Key: want, Replace: true})
 }
 
 func (k Keys) put(ctx context.Context, caller *op.Caller, put *op.PutKey) error {

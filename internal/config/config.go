@@ -8,6 +8,7 @@
 package config
 
 import (
+	"cmp"
 	"io"
 	"log/slog"
 	"net/netip"
@@ -115,6 +116,9 @@ func (c *Config) Scheme() string {
 	}
 	return "http"
 }
+
+// TrustFile names the certificates with which a client beside the node can verify it.
+func (c *Config) TrustFile() string { return cmp.Or(c.TLSCA, c.TLSCert) }
 
 // UsesZooKeeper reports whether Coord is a zk:// URL.
 func (c *Config) UsesZooKeeper() bool { return strings.HasPrefix(c.Coord, "zk://") }

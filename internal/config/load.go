@@ -45,6 +45,9 @@ func NewLoader(flags *pflag.FlagSet) *Loader {
 	return l
 }
 
+// Defaults returns what Load starts from, to be altered before any flag is set.
+func (l *Loader) Defaults() *Config { return &l.config }
+
 // Load fills in what the parsed flags left unset, and validates the result.
 // Call it once. Its warnings are for variables that look misspelt: those cannot
 // be errors, since others set TARN_* too, as Kubernetes does for a service.
