@@ -14,8 +14,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/keyring"
 	"github.com/tarn-store/tarn/internal/op"
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/sigv4"
@@ -64,12 +64,7 @@ type Request struct {
 }
 
 // Credential is what is known of an access key that is in force.
-type Credential struct {
-	Secret   string
-	Account  string
-	Scope    *change.Scope
-	PeerSite ids.Site
-}
+type Credential = keyring.Credential
 
 // Config is what a Server needs.
 type Config struct {

@@ -12,13 +12,14 @@ import (
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/config"
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/keyring"
 	"github.com/tarn-store/tarn/internal/op"
 	"github.com/tarn-store/tarn/internal/policy"
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/seal"
 )
 
-const sealPurpose = "access key"
+const sealPurpose = keyring.SealPurpose
 
 var (
 	// An account's name is also its id in ACL headers and policies, so it has none of their punctuation.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -114,7 +115,8 @@ func TestStartsFromWhateverIsSound(t *testing.T) {
 			for _, im := range images[2-damaged:] {
 				m, err := image.ReadManifest(fsys, filepath.Join(dir, image.Name(im.Txid)))
 				must(t, err)
-				must(t, fsys.Flip(filepath.Join(dir, image.Name(im.Txid), m.Files[len(m.Files)-1].Name), 10))
+				table := m.Files[slices.IndexFunc(m.Files, image.File.Immutable)]
+				must(t, fsys.Flip(filepath.Join(dir, image.Name(im.Txid), table.Name), 10))
 			}
 			expectFacts(t, start(t, fsys, alone(t)), 90)
 		})

@@ -17,8 +17,7 @@ import (
 	"time"
 
 	"github.com/tarn-store/tarn/internal/access"
-	"github.com/tarn-store/tarn/internal/change"
-	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/keyring"
 	"github.com/tarn-store/tarn/internal/op"
 	"github.com/tarn-store/tarn/internal/s3api/limit"
 	"github.com/tarn-store/tarn/internal/s3api/s3xml"
@@ -29,12 +28,7 @@ import (
 const defaultRegion = "us-east-1"
 
 // Credential is what an access key stands for.
-type Credential struct {
-	Secret, Account string
-	Scope           *change.Scope
-	// PeerSite is set on a key that can only replicate, which S3 refuses.
-	PeerSite ids.Site
-}
+type Credential = keyring.Credential
 
 // Config has what a Handler needs. The first four fields are required.
 type Config struct {

@@ -11,7 +11,7 @@ import (
 
 // Content appends a small body to buf.
 func (v View) Content(buf []byte, b *change.Body) ([]byte, error) {
-	if b.Size == 0 {
+	if b.GetSize() == 0 {
 		return buf, nil
 	}
 	start := len(buf)

@@ -1,0 +1,70 @@
+package node
+
+import (
+	"context"
+	"maps"
+
+	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/admin"
+	"github.com/tarn-store/tarn/internal/events/builtin"
+	"github.com/tarn-store/tarn/internal/feed"
+	"github.com/tarn-store/tarn/internal/listeners"
+	"github.com/tarn-store/tarn/internal/replica"
+	"github.com/tarn-store/tarn/internal/retention"
+	"github.com/tarn-store/tarn/internal/watch"
+)
+
+// feedParts are the readers of the journal, and the cleaner that waits for them.
+type feedParts struct {
+	manager   *feed.Manager
+	listeners *listeners.Service
+	watches   *watch.Service
+	cleaner   *retention.Cleaner
+}
+
+// openFeeds builds them. Other kinds of feed register before runFeeds.
+func (n *Node) openFeeds(context.Context) error {
+	f, s, journals := &n.feeds, n.id.Site, feed.JournalsOf(n.host)
+	f.manager = feed.New(feed.Config{
+		Self: n.id.Node, Era: s.Generation, DataGroups: s.Groups, Secret: n.id.Secret,
+		Store: n.coord, Journals: journals, Network: n.transport, Others: n.others, Now: n.cfg.Now, Logger: n.log,
+	})
+	drivers := builtin.Drivers(n.cfg.Dial, n.cfg.PluginDir)
+	maps.Copy(drivers, n.cfg.Sinks)
+	f.listeners = listeners.New(listeners.Config{Site: s.ID, Region: n.cfg.Region, Feeds: f.manager, Drivers: drivers, Now: n.cfg.Now, Logger: n.log})
+	f.watches = watch.New(watch.Config{
+		Site: s.ID, Era: s.Generation, DataGroups: s.Groups, Region: n.cfg.Region,
+		Feeds: f.manager, Journals: journals, Network: n.transport, Others: n.others,
+	})
+	n.onClose(func() error { f.watches.Close(); return nil })
+	f.cleaner = retention.New(retention.Config{
+		KeepHistory: n.cfg.KeepHistory, KeepImages: n.cfg.KeepImages, Every: n.cfg.CleanEvery,
+		FS: n.cfg.FS, Dir: n.path(replica.GroupsDir), Replicas: n.host.All, Blobs: n.blobs, Space: n.space,
+		Store: n.coord, CheckSite: n.checkSite, SaveCursors: f.manager.SaveCursors,
+		Doer: n.router, Network: n.transport, Others: n.others, Now: n.cfg.Now, Logger: n.log,
+	})
+	n.areas = append(n.areas,
+		admin.Listeners{Service: f.listeners, Feeds: f.manager, NodeName: n.nodes.Name},
+		admin.History{Cleaner: f.cleaner},
+		admin.Watch{Service: f.watches, Doer: n.router, CheckKey: n.checkKey, Now: n.cfg.Now},
+	)
+	return n.registry.Register(f.manager.Metrics())
+}
+
+func (n *Node) runFeeds(context.Context) error {
+	n.background(n.feeds.manager.Run)
+	n.background(n.feeds.cleaner.Run)
+	return nil
+}
+
+func (n *Node) checkKey(ctx context.Context, accessKey string) error {
+	_, err := n.keys.Lookup(ctx, accessKey)
+	return err
+}
+
+func (n *Node) feedStatus(ctx context.Context) (all []client.FeedStatus) {
+	for _, s := range n.feeds.manager.Status(ctx) {
+		all = append(all, s.Public(n.nodes.Name))
+	}
+	return all
+}
