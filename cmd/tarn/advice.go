@@ -3,17 +3,28 @@ package main
 import (
 	"crypto/tls"
 	"errors"
+	"io/fs"
 	"net/http"
 	"syscall"
 
 	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/disk"
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/sigv4"
 )
 
+const damageAdvice = `Tarn does not go on past damage, since that would lose writes without a word.
+  To see how far it goes:        tarn check --data DIR
+  If other nodes have the data:  start this one with --join, on an empty directory
+  To recover from a backup:      tarn restore --from BACKUP_DIR --data NEW_DIR`
+
 // advise returns the way out of an error, where that takes knowing the commands.
 func (a *app) advise(err error) string {
 	switch {
+	case errors.Is(err, disk.ErrDamaged):
+		return damageAdvice
+	case errors.Is(err, fs.ErrPermission) && isError[*fs.PathError](err):
+		return "Run this as the user who owns that file, or name another."
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return "Nothing is listening there. Start a node with 'tarn serve', or set TARN_ENDPOINT."
 	case errors.Is(err, syscall.EADDRINUSE):

@@ -28,6 +28,7 @@ Exit status: 0 done, 1 failed or found differences, 2 wrong usage.`
   tarn status`
 
 	section(root, "Run a site:",
+		a.serveCommand(),
 		a.statusCommand(),
 		a.healthCommand(),
 	)

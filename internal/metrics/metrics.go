@@ -1,7 +1,8 @@
 // Package metrics shows a node's status to Prometheus.
 //
 // The figures are those of "tarn status", read when Prometheus asks, so the two
-// never disagree and nothing is counted on the way of a write.
+// never disagree and nothing is counted on the way of a write. Feeds and the
+// HTTP server export their own.
 package metrics
 
 import (
@@ -41,7 +42,7 @@ type Site struct {
 	samples samples
 }
 
-// Describe sends nothing: the series come and go with groups and feeds.
+// Describe sends nothing: the series come and go with the groups.
 func (*Site) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector.
@@ -80,9 +81,6 @@ func (s *Site) ask() (m samples) {
 	for _, g := range status.Groups {
 		m.addGroup(g, alive)
 	}
-	for _, f := range status.Feeds {
-		m.addFeed(f)
-	}
 	return m
 }
 
@@ -113,17 +111,6 @@ func (m *samples) addGroup(g client.GroupStatus, alive []string) {
 	m.gauge("group_term", "Raft term, which grows with each election.", float64(g.Term), labels)
 	m.gauge("group_committed_txid", "Last committed txid.", float64(g.Committed), labels)
 	m.gauge("group_first_txid", "First txid that the journal still has.", float64(g.FirstTxid), labels)
-}
-
-func (m *samples) addFeed(f client.FeedStatus) {
-	labels := prometheus.Labels{"feed": f.Name, "kind": string(f.Kind)}
-	m.gauge("feed_lag_txns", "Changes that the feed has yet to pass.", float64(f.LagTxns), labels)
-	m.gauge("feed_lag_seconds", "Age of the oldest such change.", f.LagSeconds, labels)
-	m.gauge("feed_held_bytes", "Space that the feed keeps from being freed.", float64(f.HeldBytes), labels)
-	for _, state := range []client.FeedState{client.FeedOK, client.FeedSyncing, client.FeedPaused, client.FeedFailing, client.FeedOverrun} {
-		m.gauge("feed_state", "Whether the feed is in this state.", oneIf(f.State == state),
-			prometheus.Labels{"feed": f.Name, "kind": string(f.Kind), "state": string(state)})
-	}
 }
 
 func (m *samples) gauge(name, help string, value float64, labels prometheus.Labels) {

@@ -10,6 +10,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -52,6 +53,7 @@ type Node struct {
 	log         *slog.Logger
 	id          site.Identity
 	madeRootKey bool
+	declared    atomic.Bool
 
 	server    *httpd.Server
 	registry  *prometheus.Registry
@@ -105,6 +107,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.serve,
 		n.finishFirstStart,
 		n.keepRegistered,
+		n.applyDeclared,
 	} {
 		if err := step(ctx); err != nil {
 			_ = n.close() // The first error is the one to act on.

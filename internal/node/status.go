@@ -20,9 +20,9 @@ func (n *Node) openStatus(context.Context) error {
 	n.areas = append(n.areas,
 		admin.Status{Status: s.Status},
 		admin.Images{Save: s.SaveImages, List: s.ListImages},
-		admin.Health{Ready: n.router.Ready, SafeToStop: s.SafeToStop},
+		admin.Health{Ready: n.ready, SafeToStop: s.SafeToStop},
 	)
-	return n.registry.Register(&metrics.Site{Status: s.Status, Ready: n.router.Ready})
+	return n.registry.Register(&metrics.Site{Status: s.Status, Ready: n.ready})
 }
 
 // localReport gathers what only this node knows of its disk.
