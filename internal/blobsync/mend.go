@@ -35,7 +35,9 @@ func (s *Service) suspect(group string, ref Ref, why error, served bool) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.wanted[ref] != nil || f.lost[ref] && !served {
+	// With more lost than are remembered, replicas would set each other off for ever.
+	maybeLost := f.lost[ref] || len(f.lost) >= maxLost
+	if f.wanted[ref] != nil || maybeLost && !served {
 		return
 	}
 	s.noteDamage(group, why)
@@ -113,24 +115,35 @@ func (f *follower) due(again bool) []Ref {
 
 // restore is the service's, and records the outcome.
 func (f *follower) restore(ctx context.Context, ref Ref) (found, err error) {
-	used := func() bool {
-		used, err := f.replica.Referenced(ref.ID)
-		return used || err != nil
+	if f.forgetUnused(ref) {
+		return nil, nil
 	}
 	members := f.replica.Members()
-	if used() {
-		found, err = f.s.restore(ctx, location{f.replica.Name(), ref}, members.Nodes())
-	}
+	found, err = f.s.restore(ctx, location{f.replica.Name(), ref}, members.Nodes())
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
 	// A replica that lags may have asked nodes that have since handed the group on.
 	lost := errors.Is(err, errLost) && f.replica.Barrier(ctx) == nil && f.replica.Members().Equal(members)
-	if (found != nil || err != nil) && !used() {
-		found, err = nil, nil // swept meanwhile
+	if found != nil && f.forgetUnused(ref) {
+		return nil, nil // swept meanwhile
 	}
-	f.settle(ref, err, lost && err != nil)
+	f.settle(ref, err, lost)
 	return found, err
+}
+
+// forgetUnused drops a blob that has no row. It looks under the lock, lest the
+// row arrive and following want the blob in between.
+func (f *follower) forgetUnused(ref Ref) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if used, err := f.replica.Referenced(ref.ID); used || err != nil {
+		return false
+	}
+	delete(f.wanted, ref)
+	delete(f.lost, ref)
+	f.room.Notify()
+	return true
 }
 
 func (f *follower) settle(ref Ref, err error, lost bool) {
@@ -169,14 +182,10 @@ func (f *follower) counts() (wanted, lost int) {
 	f.mu.Lock()
 	refs := slices.Collect(maps.Keys(f.lost))
 	f.mu.Unlock()
-	refs = slices.DeleteFunc(refs, func(ref Ref) bool {
-		used, err := f.replica.Referenced(ref.ID)
-		return used || err != nil
-	})
+	for _, ref := range refs {
+		f.forgetUnused(ref)
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, ref := range refs {
-		delete(f.lost, ref)
-	}
 	return len(f.wanted), len(f.lost)
 }

@@ -53,8 +53,10 @@ func (s *Service) worthAsking(members group.Members) []ids.Node {
 	return members.Nodes()
 }
 
-func among(nodes []ids.Node) func(ids.Node) bool {
-	return func(node ids.Node) bool { return slices.Contains(nodes, node) }
+func among(sets ...[]ids.Node) func(ids.Node) bool {
+	return func(node ids.Node) bool {
+		return slices.ContainsFunc(sets, func(set []ids.Node) bool { return slices.Contains(set, node) })
+	}
 }
 
 // ask starts do for a member, unless it has been asked before.
@@ -86,7 +88,7 @@ func (q *quorum) try(ctx context.Context, limit time.Duration) (bool, error) {
 		expired = timer.C
 	}
 	for !q.members.Majority(among(q.done)) {
-		if !q.members.Majority(among(slices.Concat(q.done, q.waiting))) {
+		if !q.members.Majority(among(q.done, q.waiting)) {
 			return false, nil
 		}
 		select {

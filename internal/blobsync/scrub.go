@@ -84,7 +84,7 @@ func (sc *scrub) blobs(ctx context.Context, r Replica) error {
 	})
 }
 
-var errInState = errors.New("it lives in the state: stop this node, remove the group's state directory, and start it again")
+var errInState = errors.New("it lives in the state, which is not repaired in place: replace this node, or restore from a backup")
 
 func (sc *scrub) small(ctx context.Context, r Replica) error {
 	return r.VerifySmall(func(body Ref, damage error) error {

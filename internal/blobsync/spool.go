@@ -23,11 +23,15 @@ var (
 
 	errTooFew  = errors.New("too few replicas are left")
 	errTooSlow = errors.New("it did not keep up with the upload")
+	errStalled = errors.New("it stopped taking the upload")
 )
 
 // spool hands one upload to several replicas through a ring, each at its own
 // pace. The upload goes as fast as a majority does. It waits for the others only
 // briefly, and cuts off those that lag: they fetch the blob later.
+//
+// Socket buffers make a hung replica look quick for a while, so one that was cut
+// off as too slow may be needed after all. It then fetches from one that kept up.
 type spool struct {
 	patience patience
 	members  group.Members
@@ -85,29 +89,31 @@ func (sp *spool) fill(ctx context.Context, r io.Reader) error {
 func (sp *spool) makeRoom(ctx context.Context) error {
 	for since := time.Now(); ; {
 		drained := sp.drained.C()
-		viable, most, all := sp.survey()
-		if !viable {
-			return errTooFew
-		}
-		if all {
-			return nil
-		}
+		state := sp.survey()
 		start := time.Now()
-		limit := sp.patience.stall - start.Sub(since)
-		if most {
+		limit, why := sp.patience.stall-start.Sub(since), errStalled
+		switch state {
+		case hopeless:
+			return errTooFew
+		case allReady:
+			return nil
+		case majorityReady:
 			// Replicas that are not needed may take a quarter of a long upload's time.
-			limit = min(limit, sp.patience.lag+start.Sub(sp.began)/4-sp.indulged)
+			limit, why = min(limit, sp.patience.lag+start.Sub(sp.began)/4-sp.indulged), errTooSlow
+		case majorityByFetching:
+			limit, why = min(limit, 4*sp.patience.lag-start.Sub(since)), errTooSlow
+		case blocked:
 		}
 		timer := time.NewTimer(limit)
 		select {
 		case <-drained:
 		case <-timer.C:
-			sp.cut(sp.inTheWay, errTooSlow)
+			sp.cut(sp.inTheWay, why)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 		timer.Stop()
-		if most {
+		if state == majorityReady {
 			sp.indulged += time.Since(start)
 		}
 	}
@@ -115,18 +121,42 @@ func (sp *spool) makeRoom(ctx context.Context) error {
 
 func (sp *spool) inTheWay(t *tap) bool { return t.err == nil && sp.head+stepSize-t.at > ringSize }
 
-// survey reports whether a majority is still taking the upload, whether a
-// majority is ready for another step, and whether all that remain are.
-func (sp *spool) survey() (viable, most, all bool) {
+// readiness says who could take another step of the upload.
+type readiness int
+
+const (
+	hopeless           readiness = iota // no majority can get the blob any more
+	blocked                             // some that are needed are in the way
+	majorityByFetching                  // those ready, with those cut off as too slow, are a majority
+	majorityReady
+	allReady // that are still taking it
+)
+
+func (sp *spool) survey() readiness {
 	sp.mu.Lock()
 	defer sp.mu.Unlock()
-	live := func(node ids.Node) bool { return sp.taps[node] != nil && sp.taps[node].err == nil }
-	all = true
-	for _, t := range sp.taps {
-		all = all && !sp.inTheWay(t)
+	var ready, busy, slow []ids.Node
+	for node, t := range sp.taps {
+		switch {
+		case sp.inTheWay(t):
+			busy = append(busy, node)
+		case t.err == nil:
+			ready = append(ready, node)
+		case errors.Is(t.err, errTooSlow):
+			slow = append(slow, node)
+		}
 	}
-	most = sp.members.Majority(func(node ids.Node) bool { return live(node) && !sp.inTheWay(sp.taps[node]) })
-	return sp.members.Majority(live), most, all
+	switch {
+	case len(ready)+len(busy) == 0 || !sp.members.Majority(among(ready, busy, slow)):
+		return hopeless
+	case len(busy) == 0:
+		return allReady
+	case sp.members.Majority(among(ready)):
+		return majorityReady
+	case len(ready) > 0 && sp.members.Majority(among(ready, slow)):
+		return majorityByFetching
+	}
+	return blocked
 }
 
 // finish ends the upload with a trailer.

@@ -91,13 +91,15 @@ func (s *Service) hasAll(o order) bool {
 
 func (s *Service) askToHold(q *quorum, nodes []ids.Node, o order) {
 	for _, node := range nodes {
-		q.ask(node, func(ctx context.Context) error {
-			if node == s.self {
-				return s.refuseIfFull(s.hold(ctx, o))
-			}
-			return s.sendOrder(ctx, node, methodHold, o)
-		})
+		q.ask(node, func(ctx context.Context) error { return s.holdAt(ctx, node, o) })
 	}
+}
+
+func (s *Service) holdAt(ctx context.Context, node ids.Node, o order) error {
+	if node == s.self {
+		return s.refuseIfFull(s.hold(ctx, o))
+	}
+	return s.sendOrder(ctx, node, methodHold, o)
 }
 
 // hold makes this node durably have the blobs of an order.

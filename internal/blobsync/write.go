@@ -7,6 +7,8 @@ import (
 	"hash/crc32"
 	"io"
 	"net/http"
+	"sync"
+	"time"
 
 	"github.com/tarn-store/tarn/internal/blob"
 	"github.com/tarn-store/tarn/internal/group"
@@ -18,6 +20,9 @@ import (
 // An upload travels to a replica as its content, then the id that it was given
 // on being complete, then a CRC-32C of both, taken as the client's bytes came in.
 const trailerSize = len(ids.Body{}) + crc32.Size
+
+// slowestFetch is how many bytes a fetch is expected to move in the time of a stall.
+const slowestFetch = 64 << 20
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -65,10 +70,22 @@ func (s *Service) writeAround(ctx context.Context, name string, members group.Me
 	nodes := s.worthAsking(members)
 	sp := newSpool(s.patience, members, nodes)
 	q := s.newQuorum(name, members)
+	var ref Ref
+	fed, stored, answered := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	defer close(answered)
+	firstCopy := sync.OnceFunc(func() { close(stored) })
 	for _, node := range nodes {
 		q.ask(node, func(ctx context.Context) error {
-			err := s.push(ctx, node, name, sp.tap(ctx, node), in.size)
-			return sp.leave(node, err)
+			err := sp.leave(node, s.push(ctx, node, name, sp.tap(ctx, node), in.size))
+			if err == nil {
+				firstCopy()
+			}
+			// One that was too slow fetches, if there is a copy and still no majority.
+			if errors.Is(err, errTooSlow) && before(fed, answered) && before(stored, answered) &&
+				before(time.After(s.patience.lag), answered) {
+				return s.holdAt(ctx, node, order{Group: name, Blobs: []Ref{ref}, Sources: nodes})
+			}
+			return err
 		})
 	}
 	id, err := s.feed(ctx, sp, in)
@@ -77,12 +94,12 @@ func (s *Service) writeAround(ctx context.Context, name string, members group.Me
 		q.abandon()
 		return nil, err
 	}
-	// With too few left, all have been cut off, and the quorum has the reasons.
-	ref := Ref{id, in.read}
+	ref = Ref{id, in.read}
+	close(fed)
 	var holders []ids.Node
 	if err == nil {
-		// What remains is a last sync, which a hung disk must not make endless.
-		holders, err = q.wait(ctx, 4*s.patience.stall)
+		// What remains is a sync or a fetch, which a hung disk must not make endless.
+		holders, err = q.wait(ctx, s.patience.stall*time.Duration(4+ref.Size/slowestFetch))
 	} else {
 		err = q.refuse(sp.failures())
 	}
@@ -96,6 +113,16 @@ func (s *Service) writeAround(ctx context.Context, name string, members group.Me
 	}
 	q.release()
 	return ref.staged(holders...), nil
+}
+
+// before reports whether event comes before end.
+func before[T any](event <-chan T, end <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	case <-end:
+		return false
+	}
 }
 
 // feed puts an upload and its trailer in the spool, and returns the new id.
@@ -191,7 +218,7 @@ func (u *upload) Read(p []byte) (int, error) {
 	n, err := u.r.Read(p)
 	u.read += int64(n)
 	switch {
-	case err != nil && err != io.EOF: //nolint:errorlint // only a bare EOF ends a stream
+	case err != nil && err != io.EOF:
 		u.err = err
 	case u.ctx.Err() != nil:
 		u.err = u.ctx.Err()
