@@ -33,6 +33,9 @@ const Category = vfs.WriteCategoryUnspecified
 // removed at start-up.
 const TempSuffix = ".tmp"
 
+// ErrLocked says that someone else holds a lock.
+var ErrLocked = errors.New("it is locked")
+
 // OS returns the real file system.
 func OS() FS { return osFS{vfs.Default} }
 

@@ -145,6 +145,11 @@ func Verify(fsys disk.FS, imageDir string) (Manifest, error) {
 	return m, nil
 }
 
+// VerifyFile is Verify for one file of an image.
+func VerifyFile(fsys disk.FS, imageDir string, f File) error {
+	return readVerified(fsys, imageDir, f, io.Discard)
+}
+
 // readVerified copies a file to w, and only then tells whether it was sound.
 func readVerified(fsys disk.FS, dir string, want File, w io.Writer) error {
 	name := filepath.Join(dir, want.Name)

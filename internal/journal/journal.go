@@ -110,9 +110,10 @@ type Journal struct {
 
 // Segment describes one file. It is empty if Last is below First.
 type Segment struct {
-	Name        string
-	First, Last uint64
-	Size        int64
+	Name  string `json:"name"`
+	First uint64 `json:"first"`
+	Last  uint64 `json:"last"`
+	Size  int64  `json:"size"`
 }
 
 // First returns the oldest txid kept. It is Last()+1 if none is.

@@ -77,15 +77,14 @@ func (c copier) copy(e Export) error {
 	if err := c.prepare(e); err != nil {
 		return err
 	}
-	// Images share most of their files, here as at the source.
-	have := map[image.File]string{}
+	files := &Copier{FS: c.fs, Dir: c.dir, Fetch: c.fetch}
 	for _, m := range e.Images {
-		if err := c.copyImage(m, have); err != nil {
+		if err := files.Image(m); err != nil {
 			return err
 		}
 	}
 	for _, s := range e.Segments {
-		if err := c.copyFile(journal.SegmentName(s.First), s.Size); err != nil {
+		if err := files.File(journal.SegmentName(s.First), s.Size); err != nil {
 			return err
 		}
 	}
@@ -124,40 +123,8 @@ func (c copier) prepare(e Export) error {
 	return errors.Join(err, disk.WriteChecked(c.fs, filepath.Join(c.dir, sourceFile), e.Replica))
 }
 
-func (c copier) copyImage(m image.Manifest, have map[image.File]string) error {
-	dir := filepath.Join(c.dir, image.Name(m.Txid))
-	if err := errors.Join(m.Validate(), disk.MakeDir(c.fs, dir)); err != nil {
-		return err
-	}
-	for _, f := range m.Files {
-		path := filepath.Join(dir, f.Name)
-		if twin := have[f]; twin != "" && f.Immutable() {
-			// If the file is there already or cannot be linked, copyFile sees to it.
-			_ = c.fs.Link(twin, path)
-		}
-		if err := c.copyFile(image.Name(m.Txid)+"/"+f.Name, f.Size); err != nil {
-			return err
-		}
-		have[f] = path
-	}
-	return image.WriteManifest(c.fs, dir, m)
-}
-
-// copyFile appends what a file still lacks, and syncs it.
-func (c copier) copyFile(name string, size int64) error {
-	f, err := c.fs.OpenReadWrite(filepath.Join(c.dir, name), disk.Category)
-	if err != nil {
-		return err
-	}
-	info, err := f.Stat()
-	if err == nil && info.Size() < size {
-		offset := info.Size()
-		err = c.request(http.MethodGet, fmt.Sprintf("%d/%d/%s", offset, size, name), func(body io.Reader) error {
-			_, err := io.CopyN(io.NewOffsetWriter(f, offset), body, size-offset)
-			return err
-		})
-	}
-	return errors.Join(err, f.Sync(), f.Close())
+func (c copier) fetch(name string, offset, size int64, read func(io.Reader) error) error {
+	return c.request(http.MethodGet, fmt.Sprintf("%d/%d/%s", offset, size, name), read)
 }
 
 func (c copier) verify(e Export) error {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -71,6 +72,36 @@ func (r *Replica) Export() (e Export, err error) {
 	})
 	return e, err
 }
+
+// ExportImage returns the oldest image at or after txid, or if there is none, a
+// fresh one. Its files are held as those of an Export are.
+func (r *Replica) ExportImage(txid uint64) (m image.Manifest, err error) {
+	err = r.withFiles(func() error {
+		var chosen image.Info
+		all := r.images.List()
+		if i := slices.IndexFunc(all, func(im image.Info) bool { return im.Txid >= txid }); i >= 0 {
+			chosen = all[i]
+		} else if chosen, err = r.saveImage(); err != nil {
+			return err
+		}
+		r.hold()
+		m, err = r.images.Manifest(chosen.Txid)
+		return err
+	})
+	return m, err
+}
+
+// Entries returns applied entries as the journal holds them, from a txid through
+// at most another, of about maxBytes.
+func (r *Replica) Entries(from, through uint64, maxBytes int) ([]journal.Entry, error) {
+	if applied := r.Applied(); from > through || through > applied {
+		return nil, fmt.Errorf("%s has reached txid %d, so %d to %d cannot be read", r.name, applied, from, through)
+	}
+	return r.journal.Entries(from, through+1, maxBytes)
+}
+
+// Term returns the term of an entry, or of the one just before the first.
+func (r *Replica) Term(txid uint64) (uint64, error) { return r.journal.Term(txid) }
 
 func (r *Replica) hold() { r.heldUntil.Store(new(time.Now().Add(holdFor))) }
 

@@ -23,7 +23,9 @@ const (
 	SecretFile  = "site_secret"
 	FactsFile   = "facts"
 	BlobsDir    = "blobs"
-	lockFile    = "LOCK"
+	// RestoredFile has the facts that a restored site starts with, until it has.
+	RestoredFile = "restored_facts"
+	LockFile     = "LOCK"
 	// draftFile is VERSION until the first start has done all the rest.
 	draftFile = VersionFile + ".new"
 )
@@ -50,7 +52,7 @@ func Lock(fsys disk.FS, dir string) (io.Closer, error) {
 	if err := disk.MakeDir(fsys, dir); err != nil {
 		return nil, fmt.Errorf("making the data directory: %w", err)
 	}
-	lock, err := fsys.Lock(filepath.Join(dir, lockFile))
+	lock, err := fsys.Lock(filepath.Join(dir, LockFile))
 	if errors.Is(err, fs.ErrPermission) || disk.IsFull(err) {
 		return nil, fmt.Errorf("the data directory cannot be written: %w", err)
 	} else if err != nil {
@@ -58,6 +60,9 @@ func Lock(fsys disk.FS, dir string) (io.Closer, error) {
 	}
 	return lock, nil
 }
+
+// InUse reports whether another process holds a data directory. It changes nothing.
+func InUse(fsys disk.FS, dir string) bool { return disk.IsLocked(fsys, filepath.Join(dir, LockFile)) }
 
 // ReadIdentity reads a data directory's identity, or the draft of one.
 func ReadIdentity(fsys disk.FS, dir string) (Identity, error) {
@@ -88,7 +93,7 @@ func CheckUnused(fsys disk.FS, dir string, ours ...string) error {
 	if err != nil {
 		return err
 	}
-	ours = append(ours, lockFile, SecretFile, draftFile, "lost+found")
+	ours = append(ours, LockFile, SecretFile, draftFile, "lost+found")
 	for _, name := range names {
 		switch hidden := strings.HasPrefix(name, "."); {
 		case name == ".minio.sys":

@@ -46,18 +46,24 @@ func newFile(fsys disk.FS, name string, logger *slog.Logger, content func() []co
 }
 
 func (f *file) read() []coord.Fact {
-	records, err := disk.ReadChecked[[]record](f.fsys, f.name)
+	facts, err := ReadFile(f.fsys, f.name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		f.logger.Warn("cannot read the remembered facts; they will be learned anew from the coordination store", "error", err)
+	}
+	return facts
+}
+
+// ReadFile returns the facts that a node last wrote down.
+func ReadFile(fsys disk.FS, name string) ([]coord.Fact, error) {
+	records, err := disk.ReadChecked[[]record](fsys, name)
 	if err != nil {
-		if !errors.Is(err, fs.ErrNotExist) {
-			f.logger.Warn("cannot read the remembered facts; they will be learned anew from the coordination store", "error", err)
-		}
-		return nil
+		return nil, err
 	}
 	facts := make([]coord.Fact, len(records))
 	for i, r := range records {
 		facts[i] = coord.Fact{Key: coord.Key{Kind: r.Kind, Name: r.Name}, Value: r.Value, Version: r.Version}
 	}
-	return facts
+	return facts, nil
 }
 
 func (f *file) changed(urgent bool) {
