@@ -1049,7 +1049,9 @@ type Key struct {
 	ExpiresMs int64 `protobuf:"varint,8,opt,name=expires_ms,json=expiresMs,proto3" json:"expires_ms,omitempty"`
 	// If set, the key can only receive replication from this site, and is itself
 	// never replicated.
-	PeerSite      uint64 `protobuf:"fixed64,9,opt,name=peer_site,json=peerSite,proto3" json:"peer_site,omitempty"`
+	PeerSite uint64 `protobuf:"fixed64,9,opt,name=peer_site,json=peerSite,proto3" json:"peer_site,omitempty"`
+	// That site may also send access keys.
+	PeerSendsKeys bool `protobuf:"varint,10,opt,name=peer_sends_keys,json=peerSendsKeys,proto3" json:"peer_sends_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1145,6 +1147,13 @@ func (x *Key) GetPeerSite() uint64 {
 		return x.PeerSite
 	}
 	return 0
+}
+
+func (x *Key) GetPeerSendsKeys() bool {
+	if x != nil {
+		return x.PeerSendsKeys
+	}
+	return false
 }
 
 var File_internal_change_bucket_proto protoreflect.FileDescriptor
@@ -1254,7 +1263,7 @@ const file_internal_change_bucket_proto_rawDesc = "" +
 	"\abuckets\x18\x01 \x03(\tR\abuckets\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12\x1b\n" +
 	"\tread_only\x18\x03 \x01(\bR\breadOnly\x12\x16\n" +
-	"\x06policy\x18\x04 \x01(\fR\x06policy\"\xa7\x02\n" +
+	"\x06policy\x18\x04 \x01(\fR\x06policy\"\xcf\x02\n" +
 	"\x03Key\x12\x1d\n" +
 	"\n" +
 	"access_key\x18\x01 \x01(\tR\taccessKey\x12(\n" +
@@ -1266,7 +1275,9 @@ const file_internal_change_bucket_proto_rawDesc = "" +
 	"\acreated\x18\a \x01(\x10R\acreated\x12\x1d\n" +
 	"\n" +
 	"expires_ms\x18\b \x01(\x03R\texpiresMs\x12\x1b\n" +
-	"\tpeer_site\x18\t \x01(\x06R\bpeerSite*9\n" +
+	"\tpeer_site\x18\t \x01(\x06R\bpeerSite\x12&\n" +
+	"\x0fpeer_sends_keys\x18\n" +
+	" \x01(\bR\rpeerSendsKeys*9\n" +
 	"\n" +
 	"Versioning\x12\x0f\n" +
 	"\vUNVERSIONED\x10\x00\x12\v\n" +

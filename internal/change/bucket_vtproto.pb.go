@@ -305,6 +305,7 @@ func (m *Key) CloneVT() *Key {
 	r.Created = m.Created
 	r.ExpiresMs = m.ExpiresMs
 	r.PeerSite = m.PeerSite
+	r.PeerSendsKeys = m.PeerSendsKeys
 	if rhs := m.SealedSecret; rhs != nil {
 		tmpBytes := make([]byte, len(rhs))
 		copy(tmpBytes, rhs)
@@ -780,6 +781,9 @@ func (this *Key) EqualVT(that *Key) bool {
 		return false
 	}
 	if this.PeerSite != that.PeerSite {
+		return false
+	}
+	if this.PeerSendsKeys != that.PeerSendsKeys {
 		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
@@ -1563,6 +1567,16 @@ func (m *Key) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.PeerSendsKeys {
+		i--
+		if m.PeerSendsKeys {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x50
+	}
 	if m.PeerSite != 0 {
 		i -= 8
 		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.PeerSite))
@@ -1988,6 +2002,9 @@ func (m *Key) SizeVT() (n int) {
 	}
 	if m.PeerSite != 0 {
 		n += 9
+	}
+	if m.PeerSendsKeys {
+		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
@@ -4274,6 +4291,26 @@ func (m *Key) UnmarshalVT(dAtA []byte) error {
 			}
 			m.PeerSite = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
+		case 10:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PeerSendsKeys", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.PeerSendsKeys = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -6652,6 +6689,26 @@ func (m *Key) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 			m.PeerSite = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
+		case 10:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PeerSendsKeys", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.PeerSendsKeys = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -1176,9 +1176,11 @@ type Marks struct {
 	Fence          int64 `protobuf:"fixed64,1,opt,name=fence,proto3" json:"fence,omitempty"`
 	KeepTombstones bool  `protobuf:"varint,2,opt,name=keep_tombstones,json=keepTombstones,proto3" json:"keep_tombstones,omitempty"`
 	// Tombstones stamped before this time are forgotten.
-	PrunedBefore  int64 `protobuf:"fixed64,3,opt,name=pruned_before,json=prunedBefore,proto3" json:"pruned_before,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	PrunedBefore int64 `protobuf:"fixed64,3,opt,name=pruned_before,json=prunedBefore,proto3" json:"pruned_before,omitempty"`
+	// In the system group: this site had the removals that a peer forgot up to this time.
+	PeersPrunedBefore int64 `protobuf:"fixed64,4,opt,name=peers_pruned_before,json=peersPrunedBefore,proto3" json:"peers_pruned_before,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Marks) Reset() {
@@ -1228,6 +1230,13 @@ func (x *Marks) GetKeepTombstones() bool {
 func (x *Marks) GetPrunedBefore() int64 {
 	if x != nil {
 		return x.PrunedBefore
+	}
+	return 0
+}
+
+func (x *Marks) GetPeersPrunedBefore() int64 {
+	if x != nil {
+		return x.PeersPrunedBefore
 	}
 	return 0
 }
@@ -1323,11 +1332,12 @@ const file_internal_change_change_proto_rawDesc = "" +
 	"\x06digest\x18\x02 \x01(\fR\x06digest\x12\x1d\n" +
 	"\n" +
 	"version_id\x18\x03 \x01(\tR\tversionId\x12\x12\n" +
-	"\x04time\x18\x04 \x01(\x10R\x04time\"k\n" +
+	"\x04time\x18\x04 \x01(\x10R\x04time\"\x9b\x01\n" +
 	"\x05Marks\x12\x14\n" +
 	"\x05fence\x18\x01 \x01(\x10R\x05fence\x12'\n" +
 	"\x0fkeep_tombstones\x18\x02 \x01(\bR\x0ekeepTombstones\x12#\n" +
-	"\rpruned_before\x18\x03 \x01(\x10R\fprunedBefore*\xed\x03\n" +
+	"\rpruned_before\x18\x03 \x01(\x10R\fprunedBefore\x12.\n" +
+	"\x13peers_pruned_before\x18\x04 \x01(\x10R\x11peersPrunedBefore*\xed\x03\n" +
 	"\x04Type\x12\v\n" +
 	"\aNO_TYPE\x10\x00\x12\x0f\n" +
 	"\vBUCKET_MADE\x10\x01\x12\x12\n" +

@@ -348,6 +348,7 @@ func (m *Marks) CloneVT() *Marks {
 	r.Fence = m.Fence
 	r.KeepTombstones = m.KeepTombstones
 	r.PrunedBefore = m.PrunedBefore
+	r.PeersPrunedBefore = m.PeersPrunedBefore
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -845,6 +846,9 @@ func (this *Marks) EqualVT(that *Marks) bool {
 		return false
 	}
 	if this.PrunedBefore != that.PrunedBefore {
+		return false
+	}
+	if this.PeersPrunedBefore != that.PeersPrunedBefore {
 		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
@@ -1799,6 +1803,12 @@ func (m *Marks) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.PeersPrunedBefore != 0 {
+		i -= 8
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.PeersPrunedBefore))
+		i--
+		dAtA[i] = 0x21
+	}
 	if m.PrunedBefore != 0 {
 		i -= 8
 		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.PrunedBefore))
@@ -2200,6 +2210,9 @@ func (m *Marks) SizeVT() (n int) {
 		n += 2
 	}
 	if m.PrunedBefore != 0 {
+		n += 9
+	}
+	if m.PeersPrunedBefore != 0 {
 		n += 9
 	}
 	n += len(m.unknownFields)
@@ -4716,6 +4729,16 @@ func (m *Marks) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			m.PrunedBefore = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
+		case 4:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PeersPrunedBefore", wireType)
+			}
+			m.PeersPrunedBefore = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.PeersPrunedBefore = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		default:
 			iNdEx = preIndex
@@ -7295,6 +7318,16 @@ func (m *Marks) UnmarshalVTUnsafe(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			m.PrunedBefore = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
+		case 4:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PeersPrunedBefore", wireType)
+			}
+			m.PeersPrunedBefore = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.PeersPrunedBefore = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		default:
 			iNdEx = preIndex

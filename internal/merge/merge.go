@@ -106,5 +106,17 @@ func OwnersClash(local, remote *change.Bucket) bool {
 		local.Stamp.Compare(remote.Cleared) > 0 && remote.Stamp.Compare(local.Cleared) > 0
 }
 
+// Survivor returns the live one of two records if the other is a removal by
+// another owner that would outrank it, and else nil.
+func Survivor(a, b *change.Bucket) *change.Bucket {
+	if a.Removed {
+		a, b = b, a
+	}
+	if a.Removed || !b.Removed || a.Owner == b.Owner || b.Stamp.Compare(a.Stamp) <= 0 {
+		return nil
+	}
+	return a
+}
+
 // Key merges two records of one access key. local may be nil.
 func Key(local, remote *change.Key) *change.Key { return later(local, remote) }

@@ -50,7 +50,7 @@ func (c *Caller) IsRoot() bool {
 func (r *Request) IsRead() bool {
 	switch r.Op.(type) {
 	case *Request_Authorize, *Request_HeadBucket, *Request_ListBuckets, *Request_Stat, *Request_List,
-		*Request_ListVersions, *Request_ListUploads, *Request_ListParts, *Request_ReadBody, *Request_FindBody:
+		*Request_ListVersions, *Request_ListUploads, *Request_ListParts, *Request_ReadBody, *Request_FindBody, *Request_Scan:
 		return true
 	default:
 		return false

@@ -25,6 +25,65 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Scan_Table int32
+
+const (
+	// Nothing but the marks, which every page has.
+	Scan_MARKS Scan_Table = 0
+	// The group's buckets, or the request's bucket alone.
+	Scan_BUCKETS Scan_Table = 1
+	// The bucket's versions, by key and then newest first.
+	Scan_VERSIONS Scan_Table = 2
+	// The bucket's removed versions, by key and then version id.
+	Scan_TOMBSTONES Scan_Table = 3
+	Scan_KEYS       Scan_Table = 4
+)
+
+// Enum value maps for Scan_Table.
+var (
+	Scan_Table_name = map[int32]string{
+		0: "MARKS",
+		1: "BUCKETS",
+		2: "VERSIONS",
+		3: "TOMBSTONES",
+		4: "KEYS",
+	}
+	Scan_Table_value = map[string]int32{
+		"MARKS":      0,
+		"BUCKETS":    1,
+		"VERSIONS":   2,
+		"TOMBSTONES": 3,
+		"KEYS":       4,
+	}
+)
+
+func (x Scan_Table) Enum() *Scan_Table {
+	p := new(Scan_Table)
+	*p = x
+	return p
+}
+
+func (x Scan_Table) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Scan_Table) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_op_op_proto_enumTypes[0].Descriptor()
+}
+
+func (Scan_Table) Type() protoreflect.EnumType {
+	return &file_internal_op_op_proto_enumTypes[0]
+}
+
+func (x Scan_Table) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Scan_Table.Descriptor instead.
+func (Scan_Table) EnumDescriptor() ([]byte, []int) {
+	return file_internal_op_op_proto_rawDescGZIP(), []int{21, 0}
+}
+
 type Expiry_Kind int32
 
 const (
@@ -61,11 +120,11 @@ func (x Expiry_Kind) String() string {
 }
 
 func (Expiry_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_internal_op_op_proto_enumTypes[0].Descriptor()
+	return file_internal_op_op_proto_enumTypes[1].Descriptor()
 }
 
 func (Expiry_Kind) Type() protoreflect.EnumType {
-	return &file_internal_op_op_proto_enumTypes[0]
+	return &file_internal_op_op_proto_enumTypes[1]
 }
 
 func (x Expiry_Kind) Number() protoreflect.EnumNumber {
@@ -74,7 +133,7 @@ func (x Expiry_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Expiry_Kind.Descriptor instead.
 func (Expiry_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{38, 0}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{40, 0}
 }
 
 // Caller is an authenticated requester, with all that access rules may ask.
@@ -186,6 +245,7 @@ type Request struct {
 	//	*Request_ListParts
 	//	*Request_ReadBody
 	//	*Request_FindBody
+	//	*Request_Scan
 	//	*Request_MakeBucket
 	//	*Request_RemoveBucket
 	//	*Request_Configure
@@ -389,6 +449,15 @@ func (x *Request) GetFindBody() *FindBody {
 	if x != nil {
 		if x, ok := x.Op.(*Request_FindBody); ok {
 			return x.FindBody
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetScan() *Scan {
+	if x != nil {
+		if x, ok := x.Op.(*Request_Scan); ok {
+			return x.Scan
 		}
 	}
 	return nil
@@ -619,6 +688,10 @@ type Request_FindBody struct {
 	FindBody *FindBody `protobuf:"bytes,29,opt,name=find_body,json=findBody,proto3,oneof"`
 }
 
+type Request_Scan struct {
+	Scan *Scan `protobuf:"bytes,35,opt,name=scan,proto3,oneof"`
+}
+
 type Request_MakeBucket struct {
 	// Writes.
 	MakeBucket *MakeBucket `protobuf:"bytes,50,opt,name=make_bucket,json=makeBucket,proto3,oneof"`
@@ -720,6 +793,8 @@ func (*Request_ReadBody) isRequest_Op() {}
 
 func (*Request_FindBody) isRequest_Op() {}
 
+func (*Request_Scan) isRequest_Op() {}
+
 func (*Request_MakeBucket) isRequest_Op() {}
 
 func (*Request_RemoveBucket) isRequest_Op() {}
@@ -779,7 +854,8 @@ type Reply struct {
 	// A merged register lost to, or replaced, one written at another site.
 	Conflicts uint32 `protobuf:"varint,12,opt,name=conflicts,proto3" json:"conflicts,omitempty"`
 	// Carries the error between nodes.
-	Refusal       *Refusal `protobuf:"bytes,13,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal       *Refusal   `protobuf:"bytes,13,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Registers     *Registers `protobuf:"bytes,20,opt,name=registers,proto3" json:"registers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -901,6 +977,13 @@ func (x *Reply) GetConflicts() uint32 {
 func (x *Reply) GetRefusal() *Refusal {
 	if x != nil {
 		return x.Refusal
+	}
+	return nil
+}
+
+func (x *Reply) GetRegisters() *Registers {
+	if x != nil {
+		return x.Registers
 	}
 	return nil
 }
@@ -2004,6 +2087,156 @@ func (x *FindBody) GetBody() *change.Body {
 	return nil
 }
 
+// Scan replies with registers: a page of whole records as sites exchange them,
+// removed ones included. For the server only.
+type Scan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Table Scan_Table             `protobuf:"varint,1,opt,name=table,proto3,enum=tarn.op.Scan_Table" json:"table,omitempty"`
+	// The last name of the page before; for a version also its stamp, and for a
+	// tombstone its id.
+	After         string        `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
+	AfterStamp    *change.Stamp `protobuf:"bytes,3,opt,name=after_stamp,json=afterStamp,proto3" json:"after_stamp,omitempty"`
+	AfterVersion  string        `protobuf:"bytes,4,opt,name=after_version,json=afterVersion,proto3" json:"after_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Scan) Reset() {
+	*x = Scan{}
+	mi := &file_internal_op_op_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Scan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Scan) ProtoMessage() {}
+
+func (x *Scan) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_op_op_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Scan.ProtoReflect.Descriptor instead.
+func (*Scan) Descriptor() ([]byte, []int) {
+	return file_internal_op_op_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Scan) GetTable() Scan_Table {
+	if x != nil {
+		return x.Table
+	}
+	return Scan_MARKS
+}
+
+func (x *Scan) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
+}
+
+func (x *Scan) GetAfterStamp() *change.Stamp {
+	if x != nil {
+		return x.AfterStamp
+	}
+	return nil
+}
+
+func (x *Scan) GetAfterVersion() string {
+	if x != nil {
+		return x.AfterVersion
+	}
+	return ""
+}
+
+type Registers struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Marks   *change.Marks          `protobuf:"bytes,1,opt,name=marks,proto3" json:"marks,omitempty"`
+	Buckets []*BucketInfo          `protobuf:"bytes,2,rep,name=buckets,proto3" json:"buckets,omitempty"`
+	// Each has key, version_id, and after or removed.
+	Versions []*change.Effect `protobuf:"bytes,3,rep,name=versions,proto3" json:"versions,omitempty"`
+	Keys     []*change.Key    `protobuf:"bytes,4,rep,name=keys,proto3" json:"keys,omitempty"`
+	// What asks for the next page; absent on the last.
+	Next          *Scan `protobuf:"bytes,5,opt,name=next,proto3" json:"next,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Registers) Reset() {
+	*x = Registers{}
+	mi := &file_internal_op_op_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Registers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Registers) ProtoMessage() {}
+
+func (x *Registers) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_op_op_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Registers.ProtoReflect.Descriptor instead.
+func (*Registers) Descriptor() ([]byte, []int) {
+	return file_internal_op_op_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Registers) GetMarks() *change.Marks {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+func (x *Registers) GetBuckets() []*BucketInfo {
+	if x != nil {
+		return x.Buckets
+	}
+	return nil
+}
+
+func (x *Registers) GetVersions() []*change.Effect {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
+func (x *Registers) GetKeys() []*change.Key {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Registers) GetNext() *Scan {
+	if x != nil {
+		return x.Next
+	}
+	return nil
+}
+
 // MakeBucket is refused as BucketAlreadyOwnedByYou or BucketAlreadyExists.
 type MakeBucket struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -2018,7 +2251,7 @@ type MakeBucket struct {
 
 func (x *MakeBucket) Reset() {
 	*x = MakeBucket{}
-	mi := &file_internal_op_op_proto_msgTypes[21]
+	mi := &file_internal_op_op_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2030,7 +2263,7 @@ func (x *MakeBucket) String() string {
 func (*MakeBucket) ProtoMessage() {}
 
 func (x *MakeBucket) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[21]
+	mi := &file_internal_op_op_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2043,7 +2276,7 @@ func (x *MakeBucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MakeBucket.ProtoReflect.Descriptor instead.
 func (*MakeBucket) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{21}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MakeBucket) GetAcl() *ACLSpec {
@@ -2082,7 +2315,7 @@ type RemoveBucket struct {
 
 func (x *RemoveBucket) Reset() {
 	*x = RemoveBucket{}
-	mi := &file_internal_op_op_proto_msgTypes[22]
+	mi := &file_internal_op_op_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2094,7 +2327,7 @@ func (x *RemoveBucket) String() string {
 func (*RemoveBucket) ProtoMessage() {}
 
 func (x *RemoveBucket) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[22]
+	mi := &file_internal_op_op_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2107,7 +2340,7 @@ func (x *RemoveBucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveBucket.ProtoReflect.Descriptor instead.
 func (*RemoveBucket) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{22}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{24}
 }
 
 // Configure replaces one setting. One of kind ACL takes its value from acl.
@@ -2121,7 +2354,7 @@ type Configure struct {
 
 func (x *Configure) Reset() {
 	*x = Configure{}
-	mi := &file_internal_op_op_proto_msgTypes[23]
+	mi := &file_internal_op_op_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2133,7 +2366,7 @@ func (x *Configure) String() string {
 func (*Configure) ProtoMessage() {}
 
 func (x *Configure) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[23]
+	mi := &file_internal_op_op_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2146,7 +2379,7 @@ func (x *Configure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Configure.ProtoReflect.Descriptor instead.
 func (*Configure) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{23}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Configure) GetSetting() *change.Setting {
@@ -2182,7 +2415,7 @@ type Put struct {
 
 func (x *Put) Reset() {
 	*x = Put{}
-	mi := &file_internal_op_op_proto_msgTypes[24]
+	mi := &file_internal_op_op_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2194,7 +2427,7 @@ func (x *Put) String() string {
 func (*Put) ProtoMessage() {}
 
 func (x *Put) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[24]
+	mi := &file_internal_op_op_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2207,7 +2440,7 @@ func (x *Put) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Put.ProtoReflect.Descriptor instead.
 func (*Put) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{24}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Put) GetObject() *change.Object {
@@ -2264,7 +2497,7 @@ type Delete struct {
 
 func (x *Delete) Reset() {
 	*x = Delete{}
-	mi := &file_internal_op_op_proto_msgTypes[25]
+	mi := &file_internal_op_op_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2276,7 +2509,7 @@ func (x *Delete) String() string {
 func (*Delete) ProtoMessage() {}
 
 func (x *Delete) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[25]
+	mi := &file_internal_op_op_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2289,7 +2522,7 @@ func (x *Delete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delete.ProtoReflect.Descriptor instead.
 func (*Delete) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{25}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Delete) GetTargets() []*Target {
@@ -2317,7 +2550,7 @@ type Target struct {
 
 func (x *Target) Reset() {
 	*x = Target{}
-	mi := &file_internal_op_op_proto_msgTypes[26]
+	mi := &file_internal_op_op_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2562,7 @@ func (x *Target) String() string {
 func (*Target) ProtoMessage() {}
 
 func (x *Target) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[26]
+	mi := &file_internal_op_op_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2575,7 @@ func (x *Target) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Target.ProtoReflect.Descriptor instead.
 func (*Target) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{26}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Target) GetKey() string {
@@ -2378,7 +2611,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_internal_op_op_proto_msgTypes[27]
+	mi := &file_internal_op_op_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2390,7 +2623,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[27]
+	mi := &file_internal_op_op_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2403,7 +2636,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{27}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Outcome) GetRefusal() *Refusal {
@@ -2440,7 +2673,7 @@ type Rename struct {
 
 func (x *Rename) Reset() {
 	*x = Rename{}
-	mi := &file_internal_op_op_proto_msgTypes[28]
+	mi := &file_internal_op_op_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2452,7 +2685,7 @@ func (x *Rename) String() string {
 func (*Rename) ProtoMessage() {}
 
 func (x *Rename) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[28]
+	mi := &file_internal_op_op_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2465,7 +2698,7 @@ func (x *Rename) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rename.ProtoReflect.Descriptor instead.
 func (*Rename) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{28}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Rename) GetSourceKey() string {
@@ -2508,7 +2741,7 @@ type SetTags struct {
 
 func (x *SetTags) Reset() {
 	*x = SetTags{}
-	mi := &file_internal_op_op_proto_msgTypes[29]
+	mi := &file_internal_op_op_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2520,7 +2753,7 @@ func (x *SetTags) String() string {
 func (*SetTags) ProtoMessage() {}
 
 func (x *SetTags) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[29]
+	mi := &file_internal_op_op_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2533,7 +2766,7 @@ func (x *SetTags) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTags.ProtoReflect.Descriptor instead.
 func (*SetTags) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{29}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SetTags) GetTags() []*change.Tag {
@@ -2559,7 +2792,7 @@ type SetACL struct {
 
 func (x *SetACL) Reset() {
 	*x = SetACL{}
-	mi := &file_internal_op_op_proto_msgTypes[30]
+	mi := &file_internal_op_op_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2571,7 +2804,7 @@ func (x *SetACL) String() string {
 func (*SetACL) ProtoMessage() {}
 
 func (x *SetACL) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[30]
+	mi := &file_internal_op_op_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2584,7 +2817,7 @@ func (x *SetACL) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetACL.ProtoReflect.Descriptor instead.
 func (*SetACL) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{30}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SetACL) GetAcl() *ACLSpec {
@@ -2604,7 +2837,7 @@ type SetRetention struct {
 
 func (x *SetRetention) Reset() {
 	*x = SetRetention{}
-	mi := &file_internal_op_op_proto_msgTypes[31]
+	mi := &file_internal_op_op_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2616,7 +2849,7 @@ func (x *SetRetention) String() string {
 func (*SetRetention) ProtoMessage() {}
 
 func (x *SetRetention) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[31]
+	mi := &file_internal_op_op_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2629,7 +2862,7 @@ func (x *SetRetention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRetention.ProtoReflect.Descriptor instead.
 func (*SetRetention) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{31}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SetRetention) GetRetention() *change.Retention {
@@ -2655,7 +2888,7 @@ type SetLegalHold struct {
 
 func (x *SetLegalHold) Reset() {
 	*x = SetLegalHold{}
-	mi := &file_internal_op_op_proto_msgTypes[32]
+	mi := &file_internal_op_op_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2667,7 +2900,7 @@ func (x *SetLegalHold) String() string {
 func (*SetLegalHold) ProtoMessage() {}
 
 func (x *SetLegalHold) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[32]
+	mi := &file_internal_op_op_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2680,7 +2913,7 @@ func (x *SetLegalHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLegalHold.ProtoReflect.Descriptor instead.
 func (*SetLegalHold) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{32}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SetLegalHold) GetOn() bool {
@@ -2702,7 +2935,7 @@ type OpenUpload struct {
 
 func (x *OpenUpload) Reset() {
 	*x = OpenUpload{}
-	mi := &file_internal_op_op_proto_msgTypes[33]
+	mi := &file_internal_op_op_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2714,7 +2947,7 @@ func (x *OpenUpload) String() string {
 func (*OpenUpload) ProtoMessage() {}
 
 func (x *OpenUpload) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[33]
+	mi := &file_internal_op_op_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2727,7 +2960,7 @@ func (x *OpenUpload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenUpload.ProtoReflect.Descriptor instead.
 func (*OpenUpload) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{33}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *OpenUpload) GetTemplate() *change.Object {
@@ -2757,7 +2990,7 @@ type PutPart struct {
 
 func (x *PutPart) Reset() {
 	*x = PutPart{}
-	mi := &file_internal_op_op_proto_msgTypes[34]
+	mi := &file_internal_op_op_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2769,7 +3002,7 @@ func (x *PutPart) String() string {
 func (*PutPart) ProtoMessage() {}
 
 func (x *PutPart) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[34]
+	mi := &file_internal_op_op_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2782,7 +3015,7 @@ func (x *PutPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutPart.ProtoReflect.Descriptor instead.
 func (*PutPart) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{34}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *PutPart) GetUploadId() string {
@@ -2829,7 +3062,7 @@ type CommitUpload struct {
 
 func (x *CommitUpload) Reset() {
 	*x = CommitUpload{}
-	mi := &file_internal_op_op_proto_msgTypes[35]
+	mi := &file_internal_op_op_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2841,7 +3074,7 @@ func (x *CommitUpload) String() string {
 func (*CommitUpload) ProtoMessage() {}
 
 func (x *CommitUpload) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[35]
+	mi := &file_internal_op_op_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2854,7 +3087,7 @@ func (x *CommitUpload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitUpload.ProtoReflect.Descriptor instead.
 func (*CommitUpload) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{35}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CommitUpload) GetUploadId() string {
@@ -2901,7 +3134,7 @@ type AbortUpload struct {
 
 func (x *AbortUpload) Reset() {
 	*x = AbortUpload{}
-	mi := &file_internal_op_op_proto_msgTypes[36]
+	mi := &file_internal_op_op_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2913,7 +3146,7 @@ func (x *AbortUpload) String() string {
 func (*AbortUpload) ProtoMessage() {}
 
 func (x *AbortUpload) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[36]
+	mi := &file_internal_op_op_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2926,7 +3159,7 @@ func (x *AbortUpload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortUpload.ProtoReflect.Descriptor instead.
 func (*AbortUpload) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{36}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *AbortUpload) GetUploadId() string {
@@ -2948,7 +3181,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_internal_op_op_proto_msgTypes[37]
+	mi := &file_internal_op_op_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2960,7 +3193,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[37]
+	mi := &file_internal_op_op_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2973,7 +3206,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{37}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Expire) GetExpiries() []*Expiry {
@@ -3004,7 +3237,7 @@ type Expiry struct {
 
 func (x *Expiry) Reset() {
 	*x = Expiry{}
-	mi := &file_internal_op_op_proto_msgTypes[38]
+	mi := &file_internal_op_op_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3016,7 +3249,7 @@ func (x *Expiry) String() string {
 func (*Expiry) ProtoMessage() {}
 
 func (x *Expiry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[38]
+	mi := &file_internal_op_op_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3029,7 +3262,7 @@ func (x *Expiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expiry.ProtoReflect.Descriptor instead.
 func (*Expiry) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{38}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Expiry) GetKind() Expiry_Kind {
@@ -3078,7 +3311,7 @@ type Rewind struct {
 
 func (x *Rewind) Reset() {
 	*x = Rewind{}
-	mi := &file_internal_op_op_proto_msgTypes[39]
+	mi := &file_internal_op_op_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3090,7 +3323,7 @@ func (x *Rewind) String() string {
 func (*Rewind) ProtoMessage() {}
 
 func (x *Rewind) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[39]
+	mi := &file_internal_op_op_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3103,7 +3336,7 @@ func (x *Rewind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rewind.ProtoReflect.Descriptor instead.
 func (*Rewind) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{39}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Rewind) GetSteps() []*RewindStep {
@@ -3127,7 +3360,7 @@ type RewindStep struct {
 
 func (x *RewindStep) Reset() {
 	*x = RewindStep{}
-	mi := &file_internal_op_op_proto_msgTypes[40]
+	mi := &file_internal_op_op_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3139,7 +3372,7 @@ func (x *RewindStep) String() string {
 func (*RewindStep) ProtoMessage() {}
 
 func (x *RewindStep) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[40]
+	mi := &file_internal_op_op_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3152,7 +3385,7 @@ func (x *RewindStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RewindStep.ProtoReflect.Descriptor instead.
 func (*RewindStep) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{40}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RewindStep) GetKey() string {
@@ -3185,15 +3418,18 @@ type Merge struct {
 	// version_id, after, removed, event, names_version and, to count conflicts, the
 	// stamp of before; of a bucket or key effect its after. Bodies are known by
 	// their origin, staged ones too. A key's secret is sealed for this site.
-	Change        *change.Change `protobuf:"bytes,1,opt,name=change,proto3" json:"change,omitempty"`
-	Staged        []*Staged      `protobuf:"bytes,2,rep,name=staged,proto3" json:"staged,omitempty"`
+	Change *change.Change `protobuf:"bytes,1,opt,name=change,proto3" json:"change,omitempty"`
+	Staged []*Staged      `protobuf:"bytes,2,rep,name=staged,proto3" json:"staged,omitempty"`
+	// The bucket's owners have clashed, so its removal at one site is not meant
+	// for the other's.
+	AfterClash    bool `protobuf:"varint,3,opt,name=after_clash,json=afterClash,proto3" json:"after_clash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Merge) Reset() {
 	*x = Merge{}
-	mi := &file_internal_op_op_proto_msgTypes[41]
+	mi := &file_internal_op_op_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3205,7 +3441,7 @@ func (x *Merge) String() string {
 func (*Merge) ProtoMessage() {}
 
 func (x *Merge) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[41]
+	mi := &file_internal_op_op_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3218,7 +3454,7 @@ func (x *Merge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Merge.ProtoReflect.Descriptor instead.
 func (*Merge) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{41}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Merge) GetChange() *change.Change {
@@ -3235,6 +3471,13 @@ func (x *Merge) GetStaged() []*Staged {
 	return nil
 }
 
+func (x *Merge) GetAfterClash() bool {
+	if x != nil {
+		return x.AfterClash
+	}
+	return false
+}
+
 // PutKey adds a key, in the system group. For root only.
 type PutKey struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3246,7 +3489,7 @@ type PutKey struct {
 
 func (x *PutKey) Reset() {
 	*x = PutKey{}
-	mi := &file_internal_op_op_proto_msgTypes[42]
+	mi := &file_internal_op_op_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3258,7 +3501,7 @@ func (x *PutKey) String() string {
 func (*PutKey) ProtoMessage() {}
 
 func (x *PutKey) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[42]
+	mi := &file_internal_op_op_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3271,7 +3514,7 @@ func (x *PutKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutKey.ProtoReflect.Descriptor instead.
 func (*PutKey) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{42}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *PutKey) GetKey() *change.Key {
@@ -3297,7 +3540,7 @@ type RemoveKey struct {
 
 func (x *RemoveKey) Reset() {
 	*x = RemoveKey{}
-	mi := &file_internal_op_op_proto_msgTypes[43]
+	mi := &file_internal_op_op_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3309,7 +3552,7 @@ func (x *RemoveKey) String() string {
 func (*RemoveKey) ProtoMessage() {}
 
 func (x *RemoveKey) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_op_op_proto_msgTypes[43]
+	mi := &file_internal_op_op_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3322,7 +3565,7 @@ func (x *RemoveKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveKey.ProtoReflect.Descriptor instead.
 func (*RemoveKey) Descriptor() ([]byte, []int) {
-	return file_internal_op_op_proto_rawDescGZIP(), []int{43}
+	return file_internal_op_op_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RemoveKey) GetAccessKey() string {
@@ -3344,7 +3587,7 @@ const file_internal_op_op_proto_rawDesc = "" +
 	"\n" +
 	"conditions\x18\x04 \x03(\v2\x13.tarn.change.HeaderR\n" +
 	"conditions\x12\x16\n" +
-	"\x06server\x18\x05 \x01(\bR\x06server\"\xf0\r\n" +
+	"\x06server\x18\x05 \x01(\bR\x06server\"\x95\x0e\n" +
 	"\aRequest\x12'\n" +
 	"\x06caller\x18\x01 \x01(\v2\x0f.tarn.op.CallerR\x06caller\x12\x16\n" +
 	"\x06action\x18\x02 \x01(\tR\x06action\x12\x16\n" +
@@ -3366,7 +3609,8 @@ const file_internal_op_op_proto_rawDesc = "" +
 	"\n" +
 	"list_parts\x18\x1b \x01(\v2\x12.tarn.op.ListPartsH\x00R\tlistParts\x120\n" +
 	"\tread_body\x18\x1c \x01(\v2\x11.tarn.op.ReadBodyH\x00R\breadBody\x120\n" +
-	"\tfind_body\x18\x1d \x01(\v2\x11.tarn.op.FindBodyH\x00R\bfindBody\x126\n" +
+	"\tfind_body\x18\x1d \x01(\v2\x11.tarn.op.FindBodyH\x00R\bfindBody\x12#\n" +
+	"\x04scan\x18# \x01(\v2\r.tarn.op.ScanH\x00R\x04scan\x126\n" +
 	"\vmake_bucket\x182 \x01(\v2\x13.tarn.op.MakeBucketH\x00R\n" +
 	"makeBucket\x12<\n" +
 	"\rremove_bucket\x183 \x01(\v2\x15.tarn.op.RemoveBucketH\x00R\fremoveBucket\x122\n" +
@@ -3391,7 +3635,7 @@ const file_internal_op_op_proto_rawDesc = "" +
 	"remove_key\x18D \x01(\v2\x12.tarn.op.RemoveKeyH\x00R\tremoveKey\x125\n" +
 	"\vraise_marks\x18E \x01(\v2\x12.tarn.change.MarksH\x00R\n" +
 	"raiseMarksB\x04\n" +
-	"\x02op\"\xfd\x03\n" +
+	"\x02op\"\xaf\x04\n" +
 	"\x05Reply\x12\x12\n" +
 	"\x04txid\x18\x01 \x01(\x04R\x04txid\x12+\n" +
 	"\x06bucket\x18\x02 \x01(\v2\x13.tarn.change.BucketR\x06bucket\x12'\n" +
@@ -3406,7 +3650,8 @@ const file_internal_op_op_proto_rawDesc = "" +
 	" \x03(\v2\x13.tarn.op.BucketInfoR\abuckets\x12)\n" +
 	"\x06bodies\x18\v \x03(\v2\x11.tarn.change.BodyR\x06bodies\x12\x1c\n" +
 	"\tconflicts\x18\f \x01(\rR\tconflicts\x12*\n" +
-	"\arefusal\x18\r \x01(\v2\x10.tarn.op.RefusalR\arefusal\"{\n" +
+	"\arefusal\x18\r \x01(\v2\x10.tarn.op.RefusalR\arefusal\x120\n" +
+	"\tregisters\x18\x14 \x01(\v2\x12.tarn.op.RegistersR\tregisters\"{\n" +
 	"\aRefusal\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\fR\amessage\x12#\n" +
@@ -3487,7 +3732,26 @@ const file_internal_op_op_proto_rawDesc = "" +
 	"\bReadBody\x12%\n" +
 	"\x04body\x18\x01 \x01(\v2\x11.tarn.change.BodyR\x04body\"1\n" +
 	"\bFindBody\x12%\n" +
-	"\x04body\x18\x01 \x01(\v2\x11.tarn.change.BodyR\x04body\"\x9d\x01\n" +
+	"\x04body\x18\x01 \x01(\v2\x11.tarn.change.BodyR\x04body\"\xea\x01\n" +
+	"\x04Scan\x12)\n" +
+	"\x05table\x18\x01 \x01(\x0e2\x13.tarn.op.Scan.TableR\x05table\x12\x14\n" +
+	"\x05after\x18\x02 \x01(\tR\x05after\x123\n" +
+	"\vafter_stamp\x18\x03 \x01(\v2\x12.tarn.change.StampR\n" +
+	"afterStamp\x12#\n" +
+	"\rafter_version\x18\x04 \x01(\tR\fafterVersion\"G\n" +
+	"\x05Table\x12\t\n" +
+	"\x05MARKS\x10\x00\x12\v\n" +
+	"\aBUCKETS\x10\x01\x12\f\n" +
+	"\bVERSIONS\x10\x02\x12\x0e\n" +
+	"\n" +
+	"TOMBSTONES\x10\x03\x12\b\n" +
+	"\x04KEYS\x10\x04\"\xde\x01\n" +
+	"\tRegisters\x12(\n" +
+	"\x05marks\x18\x01 \x01(\v2\x12.tarn.change.MarksR\x05marks\x12-\n" +
+	"\abuckets\x18\x02 \x03(\v2\x13.tarn.op.BucketInfoR\abuckets\x12/\n" +
+	"\bversions\x18\x03 \x03(\v2\x13.tarn.change.EffectR\bversions\x12$\n" +
+	"\x04keys\x18\x04 \x03(\v2\x10.tarn.change.KeyR\x04keys\x12!\n" +
+	"\x04next\x18\x05 \x01(\v2\r.tarn.op.ScanR\x04next\"\x9d\x01\n" +
 	"\n" +
 	"MakeBucket\x12\"\n" +
 	"\x03acl\x18\x01 \x01(\v2\x10.tarn.op.ACLSpecR\x03acl\x12\x1f\n" +
@@ -3583,10 +3847,12 @@ const file_internal_op_op_proto_rawDesc = "" +
 	"RewindStep\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x06expect\x18\x02 \x01(\v2\x13.tarn.change.ObjectR\x06expect\x12-\n" +
-	"\arestore\x18\x03 \x01(\v2\x13.tarn.change.ObjectR\arestore\"]\n" +
+	"\arestore\x18\x03 \x01(\v2\x13.tarn.change.ObjectR\arestore\"~\n" +
 	"\x05Merge\x12+\n" +
 	"\x06change\x18\x01 \x01(\v2\x13.tarn.change.ChangeR\x06change\x12'\n" +
-	"\x06staged\x18\x02 \x03(\v2\x0f.tarn.op.StagedR\x06staged\"F\n" +
+	"\x06staged\x18\x02 \x03(\v2\x0f.tarn.op.StagedR\x06staged\x12\x1f\n" +
+	"\vafter_clash\x18\x03 \x01(\bR\n" +
+	"afterClash\"F\n" +
 	"\x06PutKey\x12\"\n" +
 	"\x03key\x18\x01 \x01(\v2\x10.tarn.change.KeyR\x03key\x12\x18\n" +
 	"\areplace\x18\x02 \x01(\bR\areplace\"*\n" +
@@ -3606,174 +3872,187 @@ func file_internal_op_op_proto_rawDescGZIP() []byte {
 	return file_internal_op_op_proto_rawDescData
 }
 
-var file_internal_op_op_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_op_op_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_internal_op_op_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_internal_op_op_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_internal_op_op_proto_goTypes = []any{
-	(Expiry_Kind)(0),               // 0: tarn.op.Expiry.Kind
-	(*Caller)(nil),                 // 1: tarn.op.Caller
-	(*Request)(nil),                // 2: tarn.op.Request
-	(*Reply)(nil),                  // 3: tarn.op.Reply
-	(*Refusal)(nil),                // 4: tarn.op.Refusal
-	(*Totals)(nil),                 // 5: tarn.op.Totals
-	(*BucketInfo)(nil),             // 6: tarn.op.BucketInfo
-	(*Staged)(nil),                 // 7: tarn.op.Staged
-	(*Conditions)(nil),             // 8: tarn.op.Conditions
-	(*ACLSpec)(nil),                // 9: tarn.op.ACLSpec
-	(*Authorize)(nil),              // 10: tarn.op.Authorize
-	(*HeadBucket)(nil),             // 11: tarn.op.HeadBucket
-	(*ListBuckets)(nil),            // 12: tarn.op.ListBuckets
-	(*Stat)(nil),                   // 13: tarn.op.Stat
-	(*List)(nil),                   // 14: tarn.op.List
-	(*ListVersions)(nil),           // 15: tarn.op.ListVersions
-	(*ListUploads)(nil),            // 16: tarn.op.ListUploads
-	(*Page)(nil),                   // 17: tarn.op.Page
-	(*Entry)(nil),                  // 18: tarn.op.Entry
-	(*ListParts)(nil),              // 19: tarn.op.ListParts
-	(*ReadBody)(nil),               // 20: tarn.op.ReadBody
-	(*FindBody)(nil),               // 21: tarn.op.FindBody
-	(*MakeBucket)(nil),             // 22: tarn.op.MakeBucket
-	(*RemoveBucket)(nil),           // 23: tarn.op.RemoveBucket
-	(*Configure)(nil),              // 24: tarn.op.Configure
-	(*Put)(nil),                    // 25: tarn.op.Put
-	(*Delete)(nil),                 // 26: tarn.op.Delete
-	(*Target)(nil),                 // 27: tarn.op.Target
-	(*Outcome)(nil),                // 28: tarn.op.Outcome
-	(*Rename)(nil),                 // 29: tarn.op.Rename
-	(*SetTags)(nil),                // 30: tarn.op.SetTags
-	(*SetACL)(nil),                 // 31: tarn.op.SetACL
-	(*SetRetention)(nil),           // 32: tarn.op.SetRetention
-	(*SetLegalHold)(nil),           // 33: tarn.op.SetLegalHold
-	(*OpenUpload)(nil),             // 34: tarn.op.OpenUpload
-	(*PutPart)(nil),                // 35: tarn.op.PutPart
-	(*CommitUpload)(nil),           // 36: tarn.op.CommitUpload
-	(*AbortUpload)(nil),            // 37: tarn.op.AbortUpload
-	(*Expire)(nil),                 // 38: tarn.op.Expire
-	(*Expiry)(nil),                 // 39: tarn.op.Expiry
-	(*Rewind)(nil),                 // 40: tarn.op.Rewind
-	(*RewindStep)(nil),             // 41: tarn.op.RewindStep
-	(*Merge)(nil),                  // 42: tarn.op.Merge
-	(*PutKey)(nil),                 // 43: tarn.op.PutKey
-	(*RemoveKey)(nil),              // 44: tarn.op.RemoveKey
-	(*change.Actor)(nil),           // 45: tarn.change.Actor
-	(*change.Scope)(nil),           // 46: tarn.change.Scope
-	(*change.Header)(nil),          // 47: tarn.change.Header
-	(*change.Marks)(nil),           // 48: tarn.change.Marks
-	(*change.Bucket)(nil),          // 49: tarn.change.Bucket
-	(*change.Object)(nil),          // 50: tarn.change.Object
-	(*change.Upload)(nil),          // 51: tarn.change.Upload
-	(*change.Part)(nil),            // 52: tarn.change.Part
-	(*change.Body)(nil),            // 53: tarn.change.Body
-	(*change.Grant)(nil),           // 54: tarn.change.Grant
-	(change.Checksum_Algorithm)(0), // 55: tarn.change.Checksum.Algorithm
-	(change.Ownership)(0),          // 56: tarn.change.Ownership
-	(*change.Setting)(nil),         // 57: tarn.change.Setting
-	(change.Type)(0),               // 58: tarn.change.Type
-	(*change.Source)(nil),          // 59: tarn.change.Source
-	(*change.Tag)(nil),             // 60: tarn.change.Tag
-	(*change.Retention)(nil),       // 61: tarn.change.Retention
-	(*change.Checksum)(nil),        // 62: tarn.change.Checksum
-	(*change.Stamp)(nil),           // 63: tarn.change.Stamp
-	(*change.Change)(nil),          // 64: tarn.change.Change
-	(*change.Key)(nil),             // 65: tarn.change.Key
+	(Scan_Table)(0),                // 0: tarn.op.Scan.Table
+	(Expiry_Kind)(0),               // 1: tarn.op.Expiry.Kind
+	(*Caller)(nil),                 // 2: tarn.op.Caller
+	(*Request)(nil),                // 3: tarn.op.Request
+	(*Reply)(nil),                  // 4: tarn.op.Reply
+	(*Refusal)(nil),                // 5: tarn.op.Refusal
+	(*Totals)(nil),                 // 6: tarn.op.Totals
+	(*BucketInfo)(nil),             // 7: tarn.op.BucketInfo
+	(*Staged)(nil),                 // 8: tarn.op.Staged
+	(*Conditions)(nil),             // 9: tarn.op.Conditions
+	(*ACLSpec)(nil),                // 10: tarn.op.ACLSpec
+	(*Authorize)(nil),              // 11: tarn.op.Authorize
+	(*HeadBucket)(nil),             // 12: tarn.op.HeadBucket
+	(*ListBuckets)(nil),            // 13: tarn.op.ListBuckets
+	(*Stat)(nil),                   // 14: tarn.op.Stat
+	(*List)(nil),                   // 15: tarn.op.List
+	(*ListVersions)(nil),           // 16: tarn.op.ListVersions
+	(*ListUploads)(nil),            // 17: tarn.op.ListUploads
+	(*Page)(nil),                   // 18: tarn.op.Page
+	(*Entry)(nil),                  // 19: tarn.op.Entry
+	(*ListParts)(nil),              // 20: tarn.op.ListParts
+	(*ReadBody)(nil),               // 21: tarn.op.ReadBody
+	(*FindBody)(nil),               // 22: tarn.op.FindBody
+	(*Scan)(nil),                   // 23: tarn.op.Scan
+	(*Registers)(nil),              // 24: tarn.op.Registers
+	(*MakeBucket)(nil),             // 25: tarn.op.MakeBucket
+	(*RemoveBucket)(nil),           // 26: tarn.op.RemoveBucket
+	(*Configure)(nil),              // 27: tarn.op.Configure
+	(*Put)(nil),                    // 28: tarn.op.Put
+	(*Delete)(nil),                 // 29: tarn.op.Delete
+	(*Target)(nil),                 // 30: tarn.op.Target
+	(*Outcome)(nil),                // 31: tarn.op.Outcome
+	(*Rename)(nil),                 // 32: tarn.op.Rename
+	(*SetTags)(nil),                // 33: tarn.op.SetTags
+	(*SetACL)(nil),                 // 34: tarn.op.SetACL
+	(*SetRetention)(nil),           // 35: tarn.op.SetRetention
+	(*SetLegalHold)(nil),           // 36: tarn.op.SetLegalHold
+	(*OpenUpload)(nil),             // 37: tarn.op.OpenUpload
+	(*PutPart)(nil),                // 38: tarn.op.PutPart
+	(*CommitUpload)(nil),           // 39: tarn.op.CommitUpload
+	(*AbortUpload)(nil),            // 40: tarn.op.AbortUpload
+	(*Expire)(nil),                 // 41: tarn.op.Expire
+	(*Expiry)(nil),                 // 42: tarn.op.Expiry
+	(*Rewind)(nil),                 // 43: tarn.op.Rewind
+	(*RewindStep)(nil),             // 44: tarn.op.RewindStep
+	(*Merge)(nil),                  // 45: tarn.op.Merge
+	(*PutKey)(nil),                 // 46: tarn.op.PutKey
+	(*RemoveKey)(nil),              // 47: tarn.op.RemoveKey
+	(*change.Actor)(nil),           // 48: tarn.change.Actor
+	(*change.Scope)(nil),           // 49: tarn.change.Scope
+	(*change.Header)(nil),          // 50: tarn.change.Header
+	(*change.Marks)(nil),           // 51: tarn.change.Marks
+	(*change.Bucket)(nil),          // 52: tarn.change.Bucket
+	(*change.Object)(nil),          // 53: tarn.change.Object
+	(*change.Upload)(nil),          // 54: tarn.change.Upload
+	(*change.Part)(nil),            // 55: tarn.change.Part
+	(*change.Body)(nil),            // 56: tarn.change.Body
+	(*change.Grant)(nil),           // 57: tarn.change.Grant
+	(change.Checksum_Algorithm)(0), // 58: tarn.change.Checksum.Algorithm
+	(*change.Stamp)(nil),           // 59: tarn.change.Stamp
+	(*change.Effect)(nil),          // 60: tarn.change.Effect
+	(*change.Key)(nil),             // 61: tarn.change.Key
+	(change.Ownership)(0),          // 62: tarn.change.Ownership
+	(*change.Setting)(nil),         // 63: tarn.change.Setting
+	(change.Type)(0),               // 64: tarn.change.Type
+	(*change.Source)(nil),          // 65: tarn.change.Source
+	(*change.Tag)(nil),             // 66: tarn.change.Tag
+	(*change.Retention)(nil),       // 67: tarn.change.Retention
+	(*change.Checksum)(nil),        // 68: tarn.change.Checksum
+	(*change.Change)(nil),          // 69: tarn.change.Change
 }
 var file_internal_op_op_proto_depIdxs = []int32{
-	45, // 0: tarn.op.Caller.actor:type_name -> tarn.change.Actor
-	46, // 1: tarn.op.Caller.scope:type_name -> tarn.change.Scope
-	47, // 2: tarn.op.Caller.conditions:type_name -> tarn.change.Header
-	1,  // 3: tarn.op.Request.caller:type_name -> tarn.op.Caller
-	10, // 4: tarn.op.Request.authorize:type_name -> tarn.op.Authorize
-	11, // 5: tarn.op.Request.head_bucket:type_name -> tarn.op.HeadBucket
-	12, // 6: tarn.op.Request.list_buckets:type_name -> tarn.op.ListBuckets
-	13, // 7: tarn.op.Request.stat:type_name -> tarn.op.Stat
-	14, // 8: tarn.op.Request.list:type_name -> tarn.op.List
-	15, // 9: tarn.op.Request.list_versions:type_name -> tarn.op.ListVersions
-	16, // 10: tarn.op.Request.list_uploads:type_name -> tarn.op.ListUploads
-	19, // 11: tarn.op.Request.list_parts:type_name -> tarn.op.ListParts
-	20, // 12: tarn.op.Request.read_body:type_name -> tarn.op.ReadBody
-	21, // 13: tarn.op.Request.find_body:type_name -> tarn.op.FindBody
-	22, // 14: tarn.op.Request.make_bucket:type_name -> tarn.op.MakeBucket
-	23, // 15: tarn.op.Request.remove_bucket:type_name -> tarn.op.RemoveBucket
-	24, // 16: tarn.op.Request.configure:type_name -> tarn.op.Configure
-	25, // 17: tarn.op.Request.put:type_name -> tarn.op.Put
-	26, // 18: tarn.op.Request.delete:type_name -> tarn.op.Delete
-	29, // 19: tarn.op.Request.rename:type_name -> tarn.op.Rename
-	30, // 20: tarn.op.Request.set_tags:type_name -> tarn.op.SetTags
-	31, // 21: tarn.op.Request.set_acl:type_name -> tarn.op.SetACL
-	32, // 22: tarn.op.Request.set_retention:type_name -> tarn.op.SetRetention
-	33, // 23: tarn.op.Request.set_legal_hold:type_name -> tarn.op.SetLegalHold
-	34, // 24: tarn.op.Request.open_upload:type_name -> tarn.op.OpenUpload
-	35, // 25: tarn.op.Request.put_part:type_name -> tarn.op.PutPart
-	36, // 26: tarn.op.Request.commit_upload:type_name -> tarn.op.CommitUpload
-	37, // 27: tarn.op.Request.abort_upload:type_name -> tarn.op.AbortUpload
-	38, // 28: tarn.op.Request.expire:type_name -> tarn.op.Expire
-	40, // 29: tarn.op.Request.rewind:type_name -> tarn.op.Rewind
-	42, // 30: tarn.op.Request.merge:type_name -> tarn.op.Merge
-	43, // 31: tarn.op.Request.put_key:type_name -> tarn.op.PutKey
-	44, // 32: tarn.op.Request.remove_key:type_name -> tarn.op.RemoveKey
-	48, // 33: tarn.op.Request.raise_marks:type_name -> tarn.change.Marks
-	49, // 34: tarn.op.Reply.bucket:type_name -> tarn.change.Bucket
-	5,  // 35: tarn.op.Reply.totals:type_name -> tarn.op.Totals
-	50, // 36: tarn.op.Reply.object:type_name -> tarn.change.Object
-	51, // 37: tarn.op.Reply.upload:type_name -> tarn.change.Upload
-	52, // 38: tarn.op.Reply.parts:type_name -> tarn.change.Part
-	17, // 39: tarn.op.Reply.page:type_name -> tarn.op.Page
-	28, // 40: tarn.op.Reply.outcomes:type_name -> tarn.op.Outcome
-	6,  // 41: tarn.op.Reply.buckets:type_name -> tarn.op.BucketInfo
-	53, // 42: tarn.op.Reply.bodies:type_name -> tarn.change.Body
-	4,  // 43: tarn.op.Reply.refusal:type_name -> tarn.op.Refusal
-	49, // 44: tarn.op.BucketInfo.bucket:type_name -> tarn.change.Bucket
-	5,  // 45: tarn.op.BucketInfo.totals:type_name -> tarn.op.Totals
-	53, // 46: tarn.op.Staged.body:type_name -> tarn.change.Body
-	54, // 47: tarn.op.ACLSpec.grants:type_name -> tarn.change.Grant
-	14, // 48: tarn.op.ListVersions.list:type_name -> tarn.op.List
-	14, // 49: tarn.op.ListUploads.list:type_name -> tarn.op.List
-	18, // 50: tarn.op.Page.entries:type_name -> tarn.op.Entry
-	51, // 51: tarn.op.Page.uploads:type_name -> tarn.change.Upload
-	55, // 52: tarn.op.Entry.checksum_algorithm:type_name -> tarn.change.Checksum.Algorithm
-	53, // 53: tarn.op.ReadBody.body:type_name -> tarn.change.Body
-	53, // 54: tarn.op.FindBody.body:type_name -> tarn.change.Body
-	9,  // 55: tarn.op.MakeBucket.acl:type_name -> tarn.op.ACLSpec
-	56, // 56: tarn.op.MakeBucket.ownership:type_name -> tarn.change.Ownership
-	57, // 57: tarn.op.Configure.setting:type_name -> tarn.change.Setting
-	9,  // 58: tarn.op.Configure.acl:type_name -> tarn.op.ACLSpec
-	50, // 59: tarn.op.Put.object:type_name -> tarn.change.Object
-	7,  // 60: tarn.op.Put.staged:type_name -> tarn.op.Staged
-	9,  // 61: tarn.op.Put.acl:type_name -> tarn.op.ACLSpec
-	8,  // 62: tarn.op.Put.conditions:type_name -> tarn.op.Conditions
-	58, // 63: tarn.op.Put.type:type_name -> tarn.change.Type
-	59, // 64: tarn.op.Put.source:type_name -> tarn.change.Source
-	27, // 65: tarn.op.Delete.targets:type_name -> tarn.op.Target
-	8,  // 66: tarn.op.Target.conditions:type_name -> tarn.op.Conditions
-	4,  // 67: tarn.op.Outcome.refusal:type_name -> tarn.op.Refusal
-	8,  // 68: tarn.op.Rename.conditions:type_name -> tarn.op.Conditions
-	8,  // 69: tarn.op.Rename.source_conditions:type_name -> tarn.op.Conditions
-	60, // 70: tarn.op.SetTags.tags:type_name -> tarn.change.Tag
-	9,  // 71: tarn.op.SetACL.acl:type_name -> tarn.op.ACLSpec
-	61, // 72: tarn.op.SetRetention.retention:type_name -> tarn.change.Retention
-	50, // 73: tarn.op.OpenUpload.template:type_name -> tarn.change.Object
-	9,  // 74: tarn.op.OpenUpload.acl:type_name -> tarn.op.ACLSpec
-	52, // 75: tarn.op.PutPart.part:type_name -> tarn.change.Part
-	7,  // 76: tarn.op.PutPart.staged:type_name -> tarn.op.Staged
-	59, // 77: tarn.op.PutPart.source:type_name -> tarn.change.Source
-	52, // 78: tarn.op.CommitUpload.parts:type_name -> tarn.change.Part
-	8,  // 79: tarn.op.CommitUpload.conditions:type_name -> tarn.op.Conditions
-	62, // 80: tarn.op.CommitUpload.checksum:type_name -> tarn.change.Checksum
-	39, // 81: tarn.op.Expire.expiries:type_name -> tarn.op.Expiry
-	63, // 82: tarn.op.Expire.rules:type_name -> tarn.change.Stamp
-	0,  // 83: tarn.op.Expiry.kind:type_name -> tarn.op.Expiry.Kind
-	63, // 84: tarn.op.Expiry.stamp:type_name -> tarn.change.Stamp
-	63, // 85: tarn.op.Expiry.tags_stamp:type_name -> tarn.change.Stamp
-	41, // 86: tarn.op.Rewind.steps:type_name -> tarn.op.RewindStep
-	50, // 87: tarn.op.RewindStep.expect:type_name -> tarn.change.Object
-	50, // 88: tarn.op.RewindStep.restore:type_name -> tarn.change.Object
-	64, // 89: tarn.op.Merge.change:type_name -> tarn.change.Change
-	7,  // 90: tarn.op.Merge.staged:type_name -> tarn.op.Staged
-	65, // 91: tarn.op.PutKey.key:type_name -> tarn.change.Key
-	92, // [92:92] is the sub-list for method output_type
-	92, // [92:92] is the sub-list for method input_type
-	92, // [92:92] is the sub-list for extension type_name
-	92, // [92:92] is the sub-list for extension extendee
-	0,  // [0:92] is the sub-list for field type_name
+	48,  // 0: tarn.op.Caller.actor:type_name -> tarn.change.Actor
+	49,  // 1: tarn.op.Caller.scope:type_name -> tarn.change.Scope
+	50,  // 2: tarn.op.Caller.conditions:type_name -> tarn.change.Header
+	2,   // 3: tarn.op.Request.caller:type_name -> tarn.op.Caller
+	11,  // 4: tarn.op.Request.authorize:type_name -> tarn.op.Authorize
+	12,  // 5: tarn.op.Request.head_bucket:type_name -> tarn.op.HeadBucket
+	13,  // 6: tarn.op.Request.list_buckets:type_name -> tarn.op.ListBuckets
+	14,  // 7: tarn.op.Request.stat:type_name -> tarn.op.Stat
+	15,  // 8: tarn.op.Request.list:type_name -> tarn.op.List
+	16,  // 9: tarn.op.Request.list_versions:type_name -> tarn.op.ListVersions
+	17,  // 10: tarn.op.Request.list_uploads:type_name -> tarn.op.ListUploads
+	20,  // 11: tarn.op.Request.list_parts:type_name -> tarn.op.ListParts
+	21,  // 12: tarn.op.Request.read_body:type_name -> tarn.op.ReadBody
+	22,  // 13: tarn.op.Request.find_body:type_name -> tarn.op.FindBody
+	23,  // 14: tarn.op.Request.scan:type_name -> tarn.op.Scan
+	25,  // 15: tarn.op.Request.make_bucket:type_name -> tarn.op.MakeBucket
+	26,  // 16: tarn.op.Request.remove_bucket:type_name -> tarn.op.RemoveBucket
+	27,  // 17: tarn.op.Request.configure:type_name -> tarn.op.Configure
+	28,  // 18: tarn.op.Request.put:type_name -> tarn.op.Put
+	29,  // 19: tarn.op.Request.delete:type_name -> tarn.op.Delete
+	32,  // 20: tarn.op.Request.rename:type_name -> tarn.op.Rename
+	33,  // 21: tarn.op.Request.set_tags:type_name -> tarn.op.SetTags
+	34,  // 22: tarn.op.Request.set_acl:type_name -> tarn.op.SetACL
+	35,  // 23: tarn.op.Request.set_retention:type_name -> tarn.op.SetRetention
+	36,  // 24: tarn.op.Request.set_legal_hold:type_name -> tarn.op.SetLegalHold
+	37,  // 25: tarn.op.Request.open_upload:type_name -> tarn.op.OpenUpload
+	38,  // 26: tarn.op.Request.put_part:type_name -> tarn.op.PutPart
+	39,  // 27: tarn.op.Request.commit_upload:type_name -> tarn.op.CommitUpload
+	40,  // 28: tarn.op.Request.abort_upload:type_name -> tarn.op.AbortUpload
+	41,  // 29: tarn.op.Request.expire:type_name -> tarn.op.Expire
+	43,  // 30: tarn.op.Request.rewind:type_name -> tarn.op.Rewind
+	45,  // 31: tarn.op.Request.merge:type_name -> tarn.op.Merge
+	46,  // 32: tarn.op.Request.put_key:type_name -> tarn.op.PutKey
+	47,  // 33: tarn.op.Request.remove_key:type_name -> tarn.op.RemoveKey
+	51,  // 34: tarn.op.Request.raise_marks:type_name -> tarn.change.Marks
+	52,  // 35: tarn.op.Reply.bucket:type_name -> tarn.change.Bucket
+	6,   // 36: tarn.op.Reply.totals:type_name -> tarn.op.Totals
+	53,  // 37: tarn.op.Reply.object:type_name -> tarn.change.Object
+	54,  // 38: tarn.op.Reply.upload:type_name -> tarn.change.Upload
+	55,  // 39: tarn.op.Reply.parts:type_name -> tarn.change.Part
+	18,  // 40: tarn.op.Reply.page:type_name -> tarn.op.Page
+	31,  // 41: tarn.op.Reply.outcomes:type_name -> tarn.op.Outcome
+	7,   // 42: tarn.op.Reply.buckets:type_name -> tarn.op.BucketInfo
+	56,  // 43: tarn.op.Reply.bodies:type_name -> tarn.change.Body
+	5,   // 44: tarn.op.Reply.refusal:type_name -> tarn.op.Refusal
+	24,  // 45: tarn.op.Reply.registers:type_name -> tarn.op.Registers
+	52,  // 46: tarn.op.BucketInfo.bucket:type_name -> tarn.change.Bucket
+	6,   // 47: tarn.op.BucketInfo.totals:type_name -> tarn.op.Totals
+	56,  // 48: tarn.op.Staged.body:type_name -> tarn.change.Body
+	57,  // 49: tarn.op.ACLSpec.grants:type_name -> tarn.change.Grant
+	15,  // 50: tarn.op.ListVersions.list:type_name -> tarn.op.List
+	15,  // 51: tarn.op.ListUploads.list:type_name -> tarn.op.List
+	19,  // 52: tarn.op.Page.entries:type_name -> tarn.op.Entry
+	54,  // 53: tarn.op.Page.uploads:type_name -> tarn.change.Upload
+	58,  // 54: tarn.op.Entry.checksum_algorithm:type_name -> tarn.change.Checksum.Algorithm
+	56,  // 55: tarn.op.ReadBody.body:type_name -> tarn.change.Body
+	56,  // 56: tarn.op.FindBody.body:type_name -> tarn.change.Body
+	0,   // 57: tarn.op.Scan.table:type_name -> tarn.op.Scan.Table
+	59,  // 58: tarn.op.Scan.after_stamp:type_name -> tarn.change.Stamp
+	51,  // 59: tarn.op.Registers.marks:type_name -> tarn.change.Marks
+	7,   // 60: tarn.op.Registers.buckets:type_name -> tarn.op.BucketInfo
+	60,  // 61: tarn.op.Registers.versions:type_name -> tarn.change.Effect
+	61,  // 62: tarn.op.Registers.keys:type_name -> tarn.change.Key
+	23,  // 63: tarn.op.Registers.next:type_name -> tarn.op.Scan
+	10,  // 64: tarn.op.MakeBucket.acl:type_name -> tarn.op.ACLSpec
+	62,  // 65: tarn.op.MakeBucket.ownership:type_name -> tarn.change.Ownership
+	63,  // 66: tarn.op.Configure.setting:type_name -> tarn.change.Setting
+	10,  // 67: tarn.op.Configure.acl:type_name -> tarn.op.ACLSpec
+	53,  // 68: tarn.op.Put.object:type_name -> tarn.change.Object
+	8,   // 69: tarn.op.Put.staged:type_name -> tarn.op.Staged
+	10,  // 70: tarn.op.Put.acl:type_name -> tarn.op.ACLSpec
+	9,   // 71: tarn.op.Put.conditions:type_name -> tarn.op.Conditions
+	64,  // 72: tarn.op.Put.type:type_name -> tarn.change.Type
+	65,  // 73: tarn.op.Put.source:type_name -> tarn.change.Source
+	30,  // 74: tarn.op.Delete.targets:type_name -> tarn.op.Target
+	9,   // 75: tarn.op.Target.conditions:type_name -> tarn.op.Conditions
+	5,   // 76: tarn.op.Outcome.refusal:type_name -> tarn.op.Refusal
+	9,   // 77: tarn.op.Rename.conditions:type_name -> tarn.op.Conditions
+	9,   // 78: tarn.op.Rename.source_conditions:type_name -> tarn.op.Conditions
+	66,  // 79: tarn.op.SetTags.tags:type_name -> tarn.change.Tag
+	10,  // 80: tarn.op.SetACL.acl:type_name -> tarn.op.ACLSpec
+	67,  // 81: tarn.op.SetRetention.retention:type_name -> tarn.change.Retention
+	53,  // 82: tarn.op.OpenUpload.template:type_name -> tarn.change.Object
+	10,  // 83: tarn.op.OpenUpload.acl:type_name -> tarn.op.ACLSpec
+	55,  // 84: tarn.op.PutPart.part:type_name -> tarn.change.Part
+	8,   // 85: tarn.op.PutPart.staged:type_name -> tarn.op.Staged
+	65,  // 86: tarn.op.PutPart.source:type_name -> tarn.change.Source
+	55,  // 87: tarn.op.CommitUpload.parts:type_name -> tarn.change.Part
+	9,   // 88: tarn.op.CommitUpload.conditions:type_name -> tarn.op.Conditions
+	68,  // 89: tarn.op.CommitUpload.checksum:type_name -> tarn.change.Checksum
+	42,  // 90: tarn.op.Expire.expiries:type_name -> tarn.op.Expiry
+	59,  // 91: tarn.op.Expire.rules:type_name -> tarn.change.Stamp
+	1,   // 92: tarn.op.Expiry.kind:type_name -> tarn.op.Expiry.Kind
+	59,  // 93: tarn.op.Expiry.stamp:type_name -> tarn.change.Stamp
+	59,  // 94: tarn.op.Expiry.tags_stamp:type_name -> tarn.change.Stamp
+	44,  // 95: tarn.op.Rewind.steps:type_name -> tarn.op.RewindStep
+	53,  // 96: tarn.op.RewindStep.expect:type_name -> tarn.change.Object
+	53,  // 97: tarn.op.RewindStep.restore:type_name -> tarn.change.Object
+	69,  // 98: tarn.op.Merge.change:type_name -> tarn.change.Change
+	8,   // 99: tarn.op.Merge.staged:type_name -> tarn.op.Staged
+	61,  // 100: tarn.op.PutKey.key:type_name -> tarn.change.Key
+	101, // [101:101] is the sub-list for method output_type
+	101, // [101:101] is the sub-list for method input_type
+	101, // [101:101] is the sub-list for extension type_name
+	101, // [101:101] is the sub-list for extension extendee
+	0,   // [0:101] is the sub-list for field type_name
 }
 
 func init() { file_internal_op_op_proto_init() }
@@ -3792,6 +4071,7 @@ func file_internal_op_op_proto_init() {
 		(*Request_ListParts)(nil),
 		(*Request_ReadBody)(nil),
 		(*Request_FindBody)(nil),
+		(*Request_Scan)(nil),
 		(*Request_MakeBucket)(nil),
 		(*Request_RemoveBucket)(nil),
 		(*Request_Configure)(nil),
@@ -3814,14 +4094,14 @@ func file_internal_op_op_proto_init() {
 		(*Request_RaiseMarks)(nil),
 	}
 	file_internal_op_op_proto_msgTypes[7].OneofWrappers = []any{}
-	file_internal_op_op_proto_msgTypes[35].OneofWrappers = []any{}
+	file_internal_op_op_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_op_op_proto_rawDesc), len(file_internal_op_op_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   44,
+			NumEnums:      2,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

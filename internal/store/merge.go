@@ -32,6 +32,9 @@ func (t *txn) merge(m *op.Merge) error {
 		return t.mergeKey(c.Type, e.After)
 	}
 	if e := c.BucketEffect; e != nil {
+		if survivor := merge.Survivor(t.bucket.Record, e.After); m.AfterClash && survivor != nil {
+			return t.remake(survivor, e.After)
+		}
 		if err := t.mergeBucket(c.Type, e); err != nil {
 			return err
 		}
@@ -61,12 +64,19 @@ func (t *txn) checkRemote(c *change.Change) error {
 	if c == nil || len(c.Route) == 0 || c.Type == change.Type_NO_TYPE || c.Bucket != t.req.Bucket {
 		return refusal.New(refusal.InvalidArgument, "the peer's change lacks its type, route or bucket")
 	}
+	if err := c.Validate(); err != nil {
+		return refusal.New(refusal.InvalidArgument, "the peer's change is unsound: %v", err)
+	}
 	for _, e := range c.Effects {
-		if e.After != nil && (e.After.Stamp == nil || e.After.VersionId != e.VersionId) || e.After == nil && e.Removed == nil || e.VersionId == "" {
-			return refusal.New(refusal.InvalidArgument, "the peer's record of %q lacks its stamp or version", e.Key)
+		var size int64
+		for _, p := range e.After.GetParts() {
+			size += p.Body.Size
+		}
+		if e.After != nil && (e.After.VersionId != e.VersionId || e.After.Size != size) {
+			return refusal.New(refusal.InvalidArgument, "the peer's record of %q has the wrong version or size", e.Key)
 		}
 	}
-	if lead := time.Unix(0, c.GreatestStampTime()).Sub(t.now); lead > MaxClockLead {
+	if lead := time.Unix(0, max(c.GreatestStampTime(), c.BucketEffect.GetAfter().GetCleared().GetTime())).Sub(t.now); lead > MaxClockLead {
 		return refusal.New(refusal.InvalidRequest, "a change from %s is stamped %s ahead of this site's clock: correct the clocks", c.Origin().Name, lead.Round(time.Second))
 	}
 	if c.KeyEffect != nil {
@@ -115,6 +125,32 @@ func (t *txn) mergeBucket(kind change.Type, remote *change.BucketEffect) error {
 	}
 	t.change.BucketOwner = after.Record.Owner
 	return t.setBucket(kind, e)
+}
+
+// remake ends a clash of owners: the bucket that was not removed is made again,
+// above the other's removal. That is this site's own write, and goes to all.
+func (t *txn) remake(survivor, remote *change.Bucket) error {
+	b := merge.Bucket(t.bucket.Record, remote).With()
+	t.store.passStamp(b.Stamp.Time)
+	b.Stamp, b.Removed, b.Owner, b.Created, b.Settings = t.stamp(), false, survivor.Owner, survivor.Created, nil
+	for _, s := range survivor.Settings {
+		s = s.CloneVT()
+		s.Stamp = b.Stamp
+		b = b.With(s)
+	}
+	e := &change.BucketEffect{After: b}
+	if !t.bucket.Exists() {
+		e.Event = change.Event_CREATED_BUCKET
+	}
+	t.change.Route, t.change.BucketOwner = t.store.route, b.Owner
+	return t.setBucket(change.Type_BUCKET_MADE, e)
+}
+
+// passStamp makes every later stamp exceed a hybrid time.
+func (s *Store) passStamp(time int64) {
+	for last := s.lastStamp.Load(); last < time && !s.lastStamp.CompareAndSwap(last, time); {
+		last = s.lastStamp.Load()
+	}
 }
 
 // localBodies maps content, by its origin id, to a body that a merge may use.

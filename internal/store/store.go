@@ -77,7 +77,7 @@ func (s *Store) Do(ctx context.Context, g Group, req *op.Request) (*op.Reply, er
 func (s *Store) read(g Group, req *op.Request) (*op.Reply, error) {
 	t := s.begin(g, req)
 	look := g.State().Read
-	if t.bucket.HasHidden() || req.GetListVersions() != nil || req.GetListParts() != nil || t.versioning() != change.Versioning_UNVERSIONED {
+	if t.bucket.HasHidden() || req.GetListVersions() != nil || req.GetListParts() != nil || req.GetScan() != nil || t.versioning() != change.Versioning_UNVERSIONED {
 		// The answer may span rows that a concurrent write moves.
 		look = g.State().Snapshot
 	}
@@ -140,6 +140,8 @@ func (t *txn) query() error {
 		return t.listParts(o.ListParts)
 	case *op.Request_ReadBody:
 		return t.readBody(o.ReadBody.Body)
+	case *op.Request_Scan:
+		return t.scan(o.Scan)
 	case *op.Request_FindBody:
 		return t.findBody(o.FindBody.Body)
 	default:

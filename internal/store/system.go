@@ -59,6 +59,8 @@ func (t *txn) raiseMarks(want *change.Marks) error {
 		Fence:          max(old.Fence, want.Fence),
 		KeepTombstones: old.KeepTombstones || want.KeepTombstones,
 		PrunedBefore:   max(old.PrunedBefore, want.PrunedBefore),
+
+		PeersPrunedBefore: max(old.PeersPrunedBefore, want.PeersPrunedBefore),
 	}
 	if !marks.EqualVT(old) {
 		t.change.Type, t.change.Marks = change.Type_MARKS_SET, marks
