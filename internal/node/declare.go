@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/tarn-store/tarn/internal/declare"
 	"github.com/tarn-store/tarn/internal/wake"
 )
 
-const readyPause = 5 * time.Millisecond
+const (
+	readyPause      = 5 * time.Millisecond
+	declarePatience = 5 * time.Second
+)
 
 var errDeclaring = errors.New("the buckets and keys in this node's settings are not made yet")
 
@@ -20,7 +24,7 @@ func (n *Node) applyDeclared(context.Context) error {
 		Ready: n.router.Ready, Doer: n.router, Key: n.keyAdmin().Ensure, Listener: n.feeds.listeners.Declare, Logger: n.log,
 	}
 	n.background(func(ctx context.Context) {
-		err := declare.Apply(ctx, n.cfg.Config, site, func() { n.declared.Store(true) })
+		err := declare.Apply(ctx, n.cfg.Config, site, func() { close(n.declared) })
 		if err != nil && ctx.Err() == nil {
 			n.fail(err)
 		}
@@ -33,10 +37,28 @@ func (n *Node) ready(ctx context.Context) error {
 	if err := n.router.Ready(ctx); err != nil {
 		return err
 	}
-	if !n.declared.Load() {
+	select {
+	case <-n.declared:
+		return nil
+	default:
 		return errDeclaring
 	}
-	return nil
+}
+
+// afterDeclared holds the requests of the node's first seconds until what it
+// declares exists, for clients that ask as soon as the port is open.
+func (n *Node) afterDeclared(h http.Handler) http.Handler {
+	deadline := time.Now().Add(declarePatience)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if wait := time.Until(deadline); wait > 0 {
+			select {
+			case <-n.declared:
+			case <-time.After(wait):
+			case <-r.Context().Done():
+			}
+		}
+		h.ServeHTTP(w, r)
+	})
 }
 
 // AwaitReady returns once the node is healthy, has failed, or ctx has ended.

@@ -10,7 +10,6 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -53,7 +52,8 @@ type Node struct {
 	log         *slog.Logger
 	id          site.Identity
 	madeRootKey bool
-	declared    atomic.Bool
+	// declared is closed once the buckets and keys in the settings exist.
+	declared chan struct{}
 
 	server    *httpd.Server
 	registry  *prometheus.Registry
@@ -86,7 +86,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	n := &Node{cfg: cfg, log: cfg.Logger, registry: metrics.NewRegistry()}
+	n := &Node{cfg: cfg, log: cfg.Logger, registry: metrics.NewRegistry(), declared: make(chan struct{})}
 	n.failed, n.fail = context.WithCancelCause(context.Background())
 	n.close = sync.OnceValue(func() (err error) {
 		for _, closer := range slices.Backward(n.closers) {

@@ -37,7 +37,7 @@ func (n *Node) serve(context.Context) (err error) {
 		HasListener: n.feeds.listeners.Exists, Watch: n.feeds.watches.Watch,
 		Region: n.cfg.Region, Domains: n.cfg.Domains, Now: n.cfg.Now, Logger: n.log,
 	})
-	n.server.Serve(httpd.Handlers{S3: s3, Admin: n.admin, Node: n.transport}, n.fail)
+	n.server.Serve(httpd.Handlers{S3: n.afterDeclared(s3), Admin: n.admin, Node: n.transport}, n.fail)
 	n.onClose(func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), drainPatience)
 		defer cancel()
