@@ -1,0 +1,160 @@
+package admin_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/admin"
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/config"
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/keyring"
+	"github.com/tarn-store/tarn/internal/node"
+	"github.com/tarn-store/tarn/internal/nodetest"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/testkit"
+)
+
+func succeed(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// request returns the status and the body of a reply to a request without a body.
+func request(t *testing.T, n *nodetest.Node, key, method, path string) (int, string) {
+	t.Helper()
+	req, err := http.NewRequestWithContext(t.Context(), method, n.AdminURL()+path, nil)
+	succeed(t, err)
+	succeed(t, signedBy(key, "")(req))
+	resp, err := http.DefaultClient.Do(req)
+	succeed(t, err)
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	succeed(t, err)
+	return resp.StatusCode, string(body)
+}
+
+func TestEveryRouteOfANodeTurnsAwayAllButItsCallers(t *testing.T) {
+	// Opening a route to more than root and peers is a decision, recorded here.
+	forAnyKey := []string{"GET /_tarn/v1/buckets", "POST /_tarn/v1/watch"}
+	public := regexp.MustCompile(`^GET /(_tarn/(health|health/live|metrics)|minio/health/[a-z/]+)$`)
+
+	var skew atomic.Int64
+	n := nodetest.Start(t, func(c *node.Config) { c.Now = func() time.Time { return time.Now().Add(time.Duration(skew.Load())) } })
+	for _, spec := range []client.KeySpec{
+		{AccessKey: "alice", Account: "alice"},
+		{AccessKey: "narrow", Account: change.RootAccount, KeyScope: client.KeyScope{Buckets: []string{"photos"}}},
+		{AccessKey: "expired", Account: change.RootAccount, KeyScope: client.KeyScope{Expires: time.Now().Add(5 * time.Minute)}},
+		{AccessKey: "removed", Account: change.RootAccount},
+	} {
+		spec.SecretKey = frameSecret
+		_, err := n.Admin().CreateKey(t.Context(), spec)
+		succeed(t, err)
+	}
+	succeed(t, n.Admin().RemoveKey(t.Context(), "removed"))
+	skew.Store(int64(6 * time.Minute))
+	_, err := n.Router().Do(t.Context(), &op.Request{Caller: op.Server(), Group: ids.SystemGroup, Op: &op.Request_PutKey{PutKey: &op.PutKey{
+		Key: &change.Key{
+			AccessKey: "peer", Account: change.RootAccount, PeerSite: 7,
+			SealedSecret: n.Identity().Secret.Seal(keyring.SealPurpose, []byte(frameSecret)),
+		},
+	}}})
+	succeed(t, err)
+
+	for _, route := range n.AdminRoutes() {
+		if (route.Access == admin.Public) != public.MatchString(route.Pattern) || (route.Access == admin.AnyKey) != slices.Contains(forAnyKey, route.Pattern) {
+			t.Errorf("%s is not open to the callers that this test lists for it", route.Pattern)
+		}
+		// The root key's name is tried too, with the wrong secret.
+		refused := []string{"anonymous", "unknown", "expired", "removed", nodetest.AccessKey}
+		switch route.Access {
+		case admin.Public:
+			continue
+		case admin.AnyKey:
+			refused = append(refused, "peer")
+		case admin.Peer:
+			refused = append(refused, "alice", "narrow")
+		case admin.Root:
+			refused = append(refused, "alice", "narrow", "peer")
+		}
+		method, path, _ := strings.Cut(regexp.MustCompile(`\{.*?}`).ReplaceAllString(route.Pattern, "photos"), " ")
+		for _, key := range refused {
+			if status, body := request(t, n, key, method, path); status != http.StatusForbidden {
+				t.Errorf("%s as %s: %d %s", route.Pattern, key, status, body)
+			}
+		}
+	}
+}
+
+func TestNoSecretIsShownOrStoredInTheClear(t *testing.T) {
+	const secret = "hunter2-hunter2"
+	dir := t.TempDir()
+	log, err := os.Create(filepath.Join(dir, "log"))
+	succeed(t, err)
+	n := nodetest.Start(t, func(c *node.Config) {
+		c.FS, c.Data, c.AccessLog, c.Groups = nil, filepath.Join(dir, "data"), filepath.Join(dir, "access.log"), 1
+		c.Logger = slog.New(slog.NewJSONHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		c.Keys = []config.Key{{Account: "alice", Credentials: config.Credentials{AccessKey: "alice", SecretKey: secret}}}
+	})
+	root, ctx := n.Admin(), t.Context()
+	_, err = root.CreateKey(ctx, client.KeySpec{Account: "bob", AccessKey: "bob", SecretKey: secret})
+	succeed(t, err)
+	// The node itself stands in for a webhook that refuses.
+	_, err = root.AddListener(ctx, client.NewListener{Listener: client.Listener{
+		Name: "hook", URL: n.URL() + "/hook?key=" + secret, AllBuckets: true, Options: map[string]string{"token": secret},
+	}})
+	succeed(t, err)
+	n.MakeBucket("photos").Put("cat.txt", []byte("meow"))
+
+	var shown bytes.Buffer
+	show := func(value any, err error) {
+		t.Helper()
+		succeed(t, err)
+		succeed(t, json.NewEncoder(&shown).Encode(value))
+	}
+	testkit.Eventually(t, "the listener's error", func() bool {
+		hook, err := root.Listener(ctx, "hook")
+		return err == nil && hook.LastError != ""
+	})
+	show(root.TestListener(ctx, "hook"), nil)
+	show(root.Status(ctx))
+	show(root.Keys(ctx))
+	show(root.Listeners(ctx))
+	show(root.ReadLedger(ctx, client.WatchOptions{From: "start", NoFollow: true}, func(c client.Change, _ client.Position) error {
+		show(c, nil)
+		return nil
+	}))
+	_, metrics := request(t, n, "anonymous", http.MethodGet, "/_tarn/metrics")
+	show(metrics, nil)
+	n.Stop()
+	succeed(t, log.Close())
+
+	check := func(where string, data []byte) {
+		if bytes.Contains(data, []byte(secret)) || bytes.Contains(data, []byte(nodetest.SecretKey)) {
+			t.Errorf("a secret is in %s", where)
+		}
+	}
+	check("a reply: "+shown.String(), shown.Bytes())
+	succeed(t, filepath.WalkDir(dir, func(path string, entry os.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		data, err := os.ReadFile(path)
+		check(path, data)
+		return err
+	}))
+}
