@@ -37,7 +37,7 @@ func (a *app) online(run func(ctx context.Context, c *client.Client, args []stri
 func (a *app) connect(key config.Credentials) (*client.Client, error) {
 	endpoint, err := config.ParseURL(cmp.Or(a.endpoint, a.env.Get("TARN_ENDPOINT")))
 	if err != nil {
-		return nil, usagef("the endpoint: %w", err)
+		return nil, usagef("TARN_ENDPOINT: %w", err)
 	}
 	caFile := cmp.Or(a.env.Get("TARN_CA_FILE"), a.env.Get("TARN_TLS_CA"), a.env.Get("AWS_CA_BUNDLE"))
 	if endpoint == "" {

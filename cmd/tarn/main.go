@@ -27,6 +27,9 @@ const (
 // errReported fails a command whose output has already said why.
 var errReported = errors.New("the command failed")
 
+// errShownUsage is wrong usage of a command that has printed its usage.
+var errShownUsage = errors.New("a command is missing")
+
 // usageError is a mistake in the command line that only the command can see.
 type usageError struct{ error }
 
@@ -70,6 +73,8 @@ func (a *app) run(ctx context.Context, args []string) int {
 		return exitDone
 	case errors.Is(err, errReported):
 		return exitFailed
+	case errors.Is(err, errShownUsage):
+		return exitUsage
 	case misused || !started:
 		fmt.Fprintf(a.stderr, "tarn: %s\nRun '%s --help' for usage.\n", escapeLines(err.Error()), cmd.CommandPath())
 		return exitUsage

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/config"
+	"github.com/tarn-store/tarn/internal/units"
 	"github.com/tarn-store/tarn/internal/version"
 )
 
@@ -48,7 +49,7 @@ Exit status: 0 done, 1 failed or found differences, 2 wrong usage.`
 
 	flags := root.PersistentFlags()
 	flags.BoolVar(&a.json, "json", false, "print JSON")
-	flags.StringVar(&a.endpoint, "endpoint", "", "`URL` of the server (default TARN_ENDPOINT, else "+client.DefaultEndpoint+")")
+	flags.Var(units.NewFlag(&a.endpoint, "URL", config.ParseURL, strings.Clone), "endpoint", "address of the server (default TARN_ENDPOINT, else "+client.DefaultEndpoint+")")
 	flags.StringVar(&a.data, "data", "", "sign with the root key in this data `DIR` (default TARN_DATA, else ./tarn-data)")
 
 	root.Version = version.String()
@@ -80,8 +81,8 @@ func parent(name, short string, commands ...*cobra.Command) *cobra.Command {
 		SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
-				fmt.Fprintln(cmd.ErrOrStderr(), cmd.UsageString())
-				return usagef("%s needs a command", cmd.CommandPath())
+				fmt.Fprint(cmd.ErrOrStderr(), cmd.UsageString())
+				return errShownUsage
 			}
 			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
 				return usagef("unknown command %q: did you mean %q?", args[0], near[0])
