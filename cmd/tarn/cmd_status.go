@@ -10,6 +10,9 @@ import (
 	"github.com/tarn-store/tarn/internal/units"
 )
 
+// statusTimeout is for a node that is frozen, which is when people ask for status.
+const statusTimeout = 30 * time.Second
+
 func (a *app) statusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
@@ -18,6 +21,8 @@ func (a *app) statusCommand() *cobra.Command {
   tarn status --json | jq '.feeds[] | select(.state != "ok")'`,
 		Args: takes(),
 		RunE: a.online(func(ctx context.Context, c *client.Client, _ []string) error {
+			ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+			defer cancel()
 			status, err := c.Status(ctx)
 			if err != nil {
 				return err

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/netip"
@@ -129,6 +130,14 @@ func TestConnectionsPastTheLimitAreToldToSlowDown(t *testing.T) {
 	}
 	ok(t, held.Close())
 	testkit.Eventually(t, "room again", func() bool { return get(t, s.URL(), "x", "/bucket") == "200 s3" })
+}
+
+func TestClientsCannotTakeEveryFile(t *testing.T) {
+	for files, want := range map[uint64]int{256: 128, 4096: 1536, math.MaxUint64: math.MaxInt32 - spareConnections} {
+		if got := connectionsWithin(files); got != want {
+			t.Errorf("%d files allow %d connections, want %d", files, got, want)
+		}
+	}
 }
 
 func TestStalledClientsAreCutOff(t *testing.T) {

@@ -14,10 +14,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -100,6 +102,11 @@ func Listen(c config.Config, o Options) (_ *Server, err error) {
 	if o.Listen == nil {
 		o.Listen = net.Listen
 	}
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil && connectionsWithin(files.Cur) < c.MaxConnections {
+		s.config.MaxConnections = connectionsWithin(files.Cur)
+		s.log.Info("the limit on open files lowers --max-connections", "files", files.Cur, "connections", s.config.MaxConnections)
+	}
 	if s.metrics, err = newMetrics(o.Metrics, s); err != nil {
 		return nil, err
 	}
@@ -135,6 +142,13 @@ func Listen(c config.Config, o Options) (_ *Server, err error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// connectionsWithin leaves half of a process's files to the store, which must
+// never find that clients have taken them all.
+func connectionsWithin(files uint64) int {
+	const least = 128
+	return max(int(min(files/2, math.MaxInt32))-spareConnections, least)
 }
 
 // hangUpKey finds, in a request's context, the func that cancels it.
