@@ -44,6 +44,7 @@ Exit status: 0 done, 1 failed or found differences, 2 wrong usage.`
 	section(root, "Keep and recover data:",
 		a.imageCommand(),
 		a.historyCommand(),
+		a.rewindCommand(),
 	)
 	root.AddCommand(a.versionCommand())
 

@@ -103,6 +103,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.openStore,
 		n.openFeeds,
 		n.runFeeds,
+		n.openRewind,
 		n.openStatus,
 		n.serve,
 		n.finishFirstStart,

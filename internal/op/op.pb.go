@@ -2244,7 +2244,9 @@ type MakeBucket struct {
 	ObjectLock bool                   `protobuf:"varint,2,opt,name=object_lock,json=objectLock,proto3" json:"object_lock,omitempty"`
 	Ownership  change.Ownership       `protobuf:"varint,3,opt,name=ownership,proto3,enum=tarn.change.Ownership" json:"ownership,omitempty"`
 	// For the server only: the owner, if not the caller.
-	Owner         string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	// For the server only: settings that the bucket has from its first moment.
+	Settings      []*change.Setting `protobuf:"bytes,5,rep,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2305,6 +2307,13 @@ func (x *MakeBucket) GetOwner() string {
 		return x.Owner
 	}
 	return ""
+}
+
+func (x *MakeBucket) GetSettings() []*change.Setting {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
 }
 
 type RemoveBucket struct {
@@ -3350,7 +3359,7 @@ type RewindStep struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// The visible version that the plan saw, if any. Anything else is refused as
-	// PreconditionFailed.
+	// PreconditionFailed, unless the key already looks as it should.
 	Expect *change.Object `protobuf:"bytes,2,opt,name=expect,proto3" json:"expect,omitempty"`
 	// What to make visible. If absent, the key is deleted.
 	Restore       *change.Object `protobuf:"bytes,3,opt,name=restore,proto3" json:"restore,omitempty"`
@@ -3751,14 +3760,15 @@ const file_internal_op_op_proto_rawDesc = "" +
 	"\abuckets\x18\x02 \x03(\v2\x13.tarn.op.BucketInfoR\abuckets\x12/\n" +
 	"\bversions\x18\x03 \x03(\v2\x13.tarn.change.EffectR\bversions\x12$\n" +
 	"\x04keys\x18\x04 \x03(\v2\x10.tarn.change.KeyR\x04keys\x12!\n" +
-	"\x04next\x18\x05 \x01(\v2\r.tarn.op.ScanR\x04next\"\x9d\x01\n" +
+	"\x04next\x18\x05 \x01(\v2\r.tarn.op.ScanR\x04next\"\xcf\x01\n" +
 	"\n" +
 	"MakeBucket\x12\"\n" +
 	"\x03acl\x18\x01 \x01(\v2\x10.tarn.op.ACLSpecR\x03acl\x12\x1f\n" +
 	"\vobject_lock\x18\x02 \x01(\bR\n" +
 	"objectLock\x124\n" +
 	"\townership\x18\x03 \x01(\x0e2\x16.tarn.change.OwnershipR\townership\x12\x14\n" +
-	"\x05owner\x18\x04 \x01(\tR\x05owner\"\x0e\n" +
+	"\x05owner\x18\x04 \x01(\tR\x05owner\x120\n" +
+	"\bsettings\x18\x05 \x03(\v2\x14.tarn.change.SettingR\bsettings\"\x0e\n" +
 	"\fRemoveBucket\"_\n" +
 	"\tConfigure\x12.\n" +
 	"\asetting\x18\x01 \x01(\v2\x14.tarn.change.SettingR\asetting\x12\"\n" +
@@ -4013,46 +4023,47 @@ var file_internal_op_op_proto_depIdxs = []int32{
 	23,  // 63: tarn.op.Registers.next:type_name -> tarn.op.Scan
 	10,  // 64: tarn.op.MakeBucket.acl:type_name -> tarn.op.ACLSpec
 	62,  // 65: tarn.op.MakeBucket.ownership:type_name -> tarn.change.Ownership
-	63,  // 66: tarn.op.Configure.setting:type_name -> tarn.change.Setting
-	10,  // 67: tarn.op.Configure.acl:type_name -> tarn.op.ACLSpec
-	53,  // 68: tarn.op.Put.object:type_name -> tarn.change.Object
-	8,   // 69: tarn.op.Put.staged:type_name -> tarn.op.Staged
-	10,  // 70: tarn.op.Put.acl:type_name -> tarn.op.ACLSpec
-	9,   // 71: tarn.op.Put.conditions:type_name -> tarn.op.Conditions
-	64,  // 72: tarn.op.Put.type:type_name -> tarn.change.Type
-	65,  // 73: tarn.op.Put.source:type_name -> tarn.change.Source
-	30,  // 74: tarn.op.Delete.targets:type_name -> tarn.op.Target
-	9,   // 75: tarn.op.Target.conditions:type_name -> tarn.op.Conditions
-	5,   // 76: tarn.op.Outcome.refusal:type_name -> tarn.op.Refusal
-	9,   // 77: tarn.op.Rename.conditions:type_name -> tarn.op.Conditions
-	9,   // 78: tarn.op.Rename.source_conditions:type_name -> tarn.op.Conditions
-	66,  // 79: tarn.op.SetTags.tags:type_name -> tarn.change.Tag
-	10,  // 80: tarn.op.SetACL.acl:type_name -> tarn.op.ACLSpec
-	67,  // 81: tarn.op.SetRetention.retention:type_name -> tarn.change.Retention
-	53,  // 82: tarn.op.OpenUpload.template:type_name -> tarn.change.Object
-	10,  // 83: tarn.op.OpenUpload.acl:type_name -> tarn.op.ACLSpec
-	55,  // 84: tarn.op.PutPart.part:type_name -> tarn.change.Part
-	8,   // 85: tarn.op.PutPart.staged:type_name -> tarn.op.Staged
-	65,  // 86: tarn.op.PutPart.source:type_name -> tarn.change.Source
-	55,  // 87: tarn.op.CommitUpload.parts:type_name -> tarn.change.Part
-	9,   // 88: tarn.op.CommitUpload.conditions:type_name -> tarn.op.Conditions
-	68,  // 89: tarn.op.CommitUpload.checksum:type_name -> tarn.change.Checksum
-	42,  // 90: tarn.op.Expire.expiries:type_name -> tarn.op.Expiry
-	59,  // 91: tarn.op.Expire.rules:type_name -> tarn.change.Stamp
-	1,   // 92: tarn.op.Expiry.kind:type_name -> tarn.op.Expiry.Kind
-	59,  // 93: tarn.op.Expiry.stamp:type_name -> tarn.change.Stamp
-	59,  // 94: tarn.op.Expiry.tags_stamp:type_name -> tarn.change.Stamp
-	44,  // 95: tarn.op.Rewind.steps:type_name -> tarn.op.RewindStep
-	53,  // 96: tarn.op.RewindStep.expect:type_name -> tarn.change.Object
-	53,  // 97: tarn.op.RewindStep.restore:type_name -> tarn.change.Object
-	69,  // 98: tarn.op.Merge.change:type_name -> tarn.change.Change
-	8,   // 99: tarn.op.Merge.staged:type_name -> tarn.op.Staged
-	61,  // 100: tarn.op.PutKey.key:type_name -> tarn.change.Key
-	101, // [101:101] is the sub-list for method output_type
-	101, // [101:101] is the sub-list for method input_type
-	101, // [101:101] is the sub-list for extension type_name
-	101, // [101:101] is the sub-list for extension extendee
-	0,   // [0:101] is the sub-list for field type_name
+	63,  // 66: tarn.op.MakeBucket.settings:type_name -> tarn.change.Setting
+	63,  // 67: tarn.op.Configure.setting:type_name -> tarn.change.Setting
+	10,  // 68: tarn.op.Configure.acl:type_name -> tarn.op.ACLSpec
+	53,  // 69: tarn.op.Put.object:type_name -> tarn.change.Object
+	8,   // 70: tarn.op.Put.staged:type_name -> tarn.op.Staged
+	10,  // 71: tarn.op.Put.acl:type_name -> tarn.op.ACLSpec
+	9,   // 72: tarn.op.Put.conditions:type_name -> tarn.op.Conditions
+	64,  // 73: tarn.op.Put.type:type_name -> tarn.change.Type
+	65,  // 74: tarn.op.Put.source:type_name -> tarn.change.Source
+	30,  // 75: tarn.op.Delete.targets:type_name -> tarn.op.Target
+	9,   // 76: tarn.op.Target.conditions:type_name -> tarn.op.Conditions
+	5,   // 77: tarn.op.Outcome.refusal:type_name -> tarn.op.Refusal
+	9,   // 78: tarn.op.Rename.conditions:type_name -> tarn.op.Conditions
+	9,   // 79: tarn.op.Rename.source_conditions:type_name -> tarn.op.Conditions
+	66,  // 80: tarn.op.SetTags.tags:type_name -> tarn.change.Tag
+	10,  // 81: tarn.op.SetACL.acl:type_name -> tarn.op.ACLSpec
+	67,  // 82: tarn.op.SetRetention.retention:type_name -> tarn.change.Retention
+	53,  // 83: tarn.op.OpenUpload.template:type_name -> tarn.change.Object
+	10,  // 84: tarn.op.OpenUpload.acl:type_name -> tarn.op.ACLSpec
+	55,  // 85: tarn.op.PutPart.part:type_name -> tarn.change.Part
+	8,   // 86: tarn.op.PutPart.staged:type_name -> tarn.op.Staged
+	65,  // 87: tarn.op.PutPart.source:type_name -> tarn.change.Source
+	55,  // 88: tarn.op.CommitUpload.parts:type_name -> tarn.change.Part
+	9,   // 89: tarn.op.CommitUpload.conditions:type_name -> tarn.op.Conditions
+	68,  // 90: tarn.op.CommitUpload.checksum:type_name -> tarn.change.Checksum
+	42,  // 91: tarn.op.Expire.expiries:type_name -> tarn.op.Expiry
+	59,  // 92: tarn.op.Expire.rules:type_name -> tarn.change.Stamp
+	1,   // 93: tarn.op.Expiry.kind:type_name -> tarn.op.Expiry.Kind
+	59,  // 94: tarn.op.Expiry.stamp:type_name -> tarn.change.Stamp
+	59,  // 95: tarn.op.Expiry.tags_stamp:type_name -> tarn.change.Stamp
+	44,  // 96: tarn.op.Rewind.steps:type_name -> tarn.op.RewindStep
+	53,  // 97: tarn.op.RewindStep.expect:type_name -> tarn.change.Object
+	53,  // 98: tarn.op.RewindStep.restore:type_name -> tarn.change.Object
+	69,  // 99: tarn.op.Merge.change:type_name -> tarn.change.Change
+	8,   // 100: tarn.op.Merge.staged:type_name -> tarn.op.Staged
+	61,  // 101: tarn.op.PutKey.key:type_name -> tarn.change.Key
+	102, // [102:102] is the sub-list for method output_type
+	102, // [102:102] is the sub-list for method input_type
+	102, // [102:102] is the sub-list for extension type_name
+	102, // [102:102] is the sub-list for extension extendee
+	0,   // [0:102] is the sub-list for field type_name
 }
 
 func init() { file_internal_op_op_proto_init() }

@@ -75,6 +75,13 @@ func (t *txn) makeBucket(m *op.MakeBucket) error {
 		b = b.With(&change.Setting{Kind: change.Setting_VERSIONING, Stamp: b.Stamp, Versioning: change.Versioning_ENABLED},
 			&change.Setting{Kind: change.Setting_OBJECT_LOCK, Stamp: b.Stamp, ObjectLock: new(change.ObjectLock)})
 	}
+	if caller.GetServer() {
+		for _, s := range m.Settings {
+			s = s.CloneVT()
+			s.Stamp = b.Stamp
+			b = b.With(s)
+		}
+	}
 	t.change.BucketOwner = b.Owner
 	return t.setBucket(change.Type_BUCKET_MADE, &change.BucketEffect{After: b, Event: change.Event_CREATED_BUCKET})
 }

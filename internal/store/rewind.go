@@ -32,15 +32,17 @@ func (t *txn) rewindEffect(step *op.RewindStep) (*change.Effect, error) {
 	if err != nil {
 		return nil, err
 	}
+	// This comes first, so that a step whose outcome was lost can be sent again.
+	if s.visible.LooksLike(step.Restore) {
+		return nil, nil
+	}
 	if o, seen := s.visible, step.Expect; o.GetStamp().Compare(seen.GetStamp()) != 0 ||
 		o.GetTags().GetStamp().Compare(seen.GetTags().GetStamp()) != 0 || o.GetAcl().GetStamp().Compare(seen.GetAcl().GetStamp()) != 0 {
 		return nil, refusal.New(refusal.PreconditionFailed, "%q has changed since the plan was made", s.key)
 	}
 	// With versioning suspended an ordinary write would destroy the null version.
 	adds := t.versioning() != change.Versioning_UNVERSIONED
-	if step.Restore == nil && s.visible == nil {
-		return nil, nil
-	} else if step.Restore == nil && !adds {
+	if step.Restore == nil && !adds {
 		return t.cover(s, t.stamp(), change.Event_REMOVED_DELETE, change.Event_REMOVED_MARKER)
 	}
 	o, event := &change.Object{DeleteMarker: true, Owner: t.bucket.Record.Owner}, change.Event_REMOVED_MARKER
