@@ -125,6 +125,8 @@ type view struct {
 	Status
 	// epoch grows whenever a membership is proposed or applied.
 	epoch uint64
+	// intended has the next voters, while ReconfigureWhen waits.
+	intended []ids.Replica
 }
 
 // Group is one running replica.

@@ -32,6 +32,10 @@ type loop struct {
 	// changing says that this leader has proposed a membership, not yet applied.
 	changing bool
 	epoch    uint64
+	// intended has the voters that this leader is about to propose.
+	intended []ids.Replica
+	// appended is the last txid that was handed to the writer.
+	appended uint64
 	// settledTerm is the term of the last entry that Raft knows to be applied.
 	settledTerm uint64
 	// unwritten counts the messages that the writer has not finished.
@@ -42,6 +46,8 @@ type loop struct {
 	ledAt     uint64
 	heardAt   map[ids.Replica]uint64
 	published *view
+	// leaderHeardAt is the tick of the last message from the leader.
+	leaderHeardAt uint64
 }
 
 func newLoop(g *Group, saved raftState, members Members) (*loop, error) {
@@ -119,6 +125,10 @@ func (l *loop) run() (err error) {
 func (l *loop) tick() {
 	l.ticks++
 	l.raft.Tick()
+	if leader := l.published.Leader; leader != 0 && leader != l.self && l.ticks > l.leaderHeardAt+2*electionTicks {
+		// A replica that cannot campaign would otherwise believe in it for ever.
+		_ = l.raft.ForgetLeader() // It fails only for a message that Raft drops.
+	}
 	if l.published.Leading {
 		l.ledAt = l.ticks
 		l.publish(true)
@@ -147,6 +157,8 @@ func (l *loop) work() error {
 		}
 		if from := ids.Replica(m.GetFrom()); l.published.Leader == l.self {
 			l.heardAt[from] = l.ticks
+		} else if from == l.published.Leader {
+			l.leaderHeardAt = l.ticks
 		}
 		l.step(m)
 	}
@@ -218,6 +230,9 @@ func (l *loop) propose(waiting []*Proposal) []*Proposal {
 
 // handle passes on a Ready, whose last entries are those of batch.
 func (l *loop) handle(rd raft.Ready, batch []*Proposal) {
+	if n := len(rd.Entries); n > 0 {
+		l.appended = rd.Entries[n-1].GetIndex()
+	}
 	if len(batch) > 0 {
 		for i, e := range rd.Entries[len(rd.Entries)-len(batch):] {
 			batch[i].txid = e.GetIndex()
@@ -266,9 +281,10 @@ func (l *loop) publish(refresh bool) {
 	}
 	if leader != old.Leader || term != old.Term {
 		l.changing, l.reads.askedAt = false, l.ticks-retryReadTicks
+		l.intended, l.leaderHeardAt = nil, l.ticks
 		clear(l.heardAt)
 	}
-	v := &view{epoch: l.epoch, Status: Status{Self: l.self, Leader: leader, Term: term, Leading: leading, Members: l.members}}
+	v := &view{epoch: l.epoch, intended: l.intended, Status: Status{Self: l.self, Leader: leader, Term: term, Leading: leading, Members: l.members}}
 	if leading {
 		l.ledAt = l.ticks
 		l.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {

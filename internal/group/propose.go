@@ -37,7 +37,11 @@ func (g *Group) Lead() (Lease, error) {
 	if !v.Leading {
 		return Lease{}, ErrNotLeader
 	}
-	return Lease{Term: v.Term, Members: v.Members, epoch: v.epoch}, nil
+	members := v.Members
+	if v.intended != nil {
+		members.Voters, members.Outgoing = v.intended, members.Voters
+	}
+	return Lease{Term: v.Term, Members: members, epoch: v.epoch}, nil
 }
 
 // Propose queues data to be appended in the lease's term or not at all. It does

@@ -19,6 +19,49 @@ var ErrChanging = errors.New("the group's membership is changing")
 // voters and learners of to. Raft does not check that a new voter has caught
 // up: the caller must. Only the leader can do this.
 func (g *Group) Reconfigure(ctx context.Context, from, to Members) error {
+	return g.reconfigure(ctx, from, to, func(*loop) bool { return true })
+}
+
+// ReconfigureWhen is Reconfigure for a group whose entries need something to be
+// on a majority beforehand. Leases name the next voters beside the present ones
+// from the start, and ready must see to all that was appended until then, which
+// is through txid. So no entry falls between the check and the change.
+func (g *Group) ReconfigureWhen(ctx context.Context, from, to Members, ready func(txid uint64) error) error {
+	var txid, epoch uint64
+	err := g.order(func(l *loop) error {
+		if !l.published.Leading {
+			return ErrNotLeader
+		} else if l.changing || l.members.Joint() {
+			return ErrChanging
+		}
+		l.intend(to.Voters)
+		txid, epoch = l.appended, l.epoch
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	undisturbed := func(l *loop) bool { return l.epoch == epoch && l.intended != nil }
+	if err = ready(txid); err == nil {
+		err = g.reconfigure(ctx, from, to, undisturbed)
+	}
+	// Its only error is that the replica has stopped.
+	_ = g.order(func(l *loop) error {
+		if undisturbed(l) {
+			l.intend(nil)
+		}
+		return nil
+	})
+	return err
+}
+
+func (l *loop) intend(voters []ids.Replica) {
+	l.intended = voters
+	l.epoch++
+	l.publish(false)
+}
+
+func (g *Group) reconfigure(ctx context.Context, from, to Members, allowed func(*loop) bool) error {
 	to.Outgoing = nil
 	if len(to.Voters) == 0 || len(to.All()) != len(to.Voters)+len(to.Learners) {
 		return fmt.Errorf("a membership needs a voter, and each replica once: %s", to.encode())
@@ -28,7 +71,7 @@ func (g *Group) Reconfigure(ctx context.Context, from, to Members) error {
 		switch term = l.published.Term; {
 		case !l.published.Leading:
 			return ErrNotLeader
-		case l.changing || l.members.Joint() || !l.members.Equal(from):
+		case l.changing || l.members.Joint() || !l.members.Equal(from) || !allowed(l):
 			return ErrChanging
 		case from.Equal(to):
 			return nil
@@ -90,7 +133,7 @@ func (l *loop) adoptMembers(applied []*pb.Entry) error {
 		for _, cc := range l.members.confChanges(next) {
 			l.raft.ApplyConfChange(cc)
 		}
-		l.members, l.changing = next, false
+		l.members, l.changing, l.intended = next, false, nil
 		l.epoch++
 	}
 	return nil

@@ -81,6 +81,11 @@ func (r *Replica) Reconfigure(ctx context.Context, from, to group.Members) error
 	return r.group.Reconfigure(ctx, from, to)
 }
 
+// ReconfigureWhen is group.Group's.
+func (r *Replica) ReconfigureWhen(ctx context.Context, from, to group.Members, ready func(txid uint64) error) error {
+	return r.group.ReconfigureWhen(ctx, from, to, ready)
+}
+
 // Applied returns the txid that the state has reached.
 func (r *Replica) Applied() uint64 { return r.group.Applied() }
 
