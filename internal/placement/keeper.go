@@ -1,0 +1,100 @@
+package placement
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/tarn-store/tarn/internal/ids"
+)
+
+// keeper gets, keeps or drops this node's replica of one group. It alone does
+// so, which is why a replica is never enlisted and dropped at once.
+type keeper struct {
+	*Service
+	name string
+	// source is whom an unfinished copy is from. Staying with it lets that resume.
+	source ids.Node
+	// clean says that nothing of the group is on this node's disk.
+	clean bool
+}
+
+// fetchError is the failure of an attempt to copy or drop a group.
+type fetchError struct{ error }
+
+func (k *keeper) step(ctx context.Context) error {
+	seats, planned := k.seats(k.name)
+	// A new node has to fetch the facts before it can know the plan.
+	wanted := seats.Has(k.self) || !ids.IsDataGroup(k.name)
+	r := k.cfg.Host.Get(k.name)
+	if r != nil || wanted {
+		k.clean = false
+	}
+	switch {
+	case k.removed.Load():
+		return nil
+	case r == nil && wanted:
+		return k.fetch(ctx)
+	case r != nil && r.Status().Leading:
+		return k.steer(ctx, r)
+	case !wanted && planned:
+		return k.drop(ctx)
+	case r == nil || following(r.Status()) || len(k.cfg.Nodes.Others(k.self)) == 0:
+		return nil
+	}
+	if _, err := enlist.callLeader(ctx, k.Service, k.name, enlistment{k.name, r.Status().Self}); err != nil {
+		return err
+	}
+	return errors.New("its leader has not been heard from")
+}
+
+func (k *keeper) fetch(ctx context.Context) (err error) {
+	if k.cfg.Host.Busy(k.name) || k.stopping.Load() || len(k.cfg.Nodes.Others(k.self)) == 0 {
+		return nil // Whatever ends this is a change, and brings another step.
+	}
+	resuming := k.source != 0 && k.cfg.Transport.Reachable(k.source)
+	if !resuming {
+		if k.source, err = k.leaderOf(ctx, k.name); err != nil {
+			return err
+		}
+	}
+	source := k.source
+	if err = k.cfg.Host.Fetch(ctx, k.name, source); err == nil || resuming {
+		k.source = 0
+	}
+	if err != nil {
+		k.cfg.Locator.Doubt(k.name)
+		return fetchError{err}
+	}
+	k.log.Info("copied a group", "group", k.name, "from", k.cfg.Nodes.Name(source))
+	return nil
+}
+
+// drop also runs once after each start, for what a crash may have left.
+func (k *keeper) drop(ctx context.Context) error {
+	if k.clean {
+		return nil
+	}
+	members, err := membersOf.callLeader(ctx, k.Service, k.name, k.name)
+	if err != nil {
+		return err
+	}
+	if slices.Contains(members.Nodes(), k.self) {
+		return errors.New("this node is needed until its successor is complete")
+	}
+	held := k.cfg.Host.Get(k.name) != nil
+	if err = k.cfg.BeforeDrop(); err == nil {
+		err = k.cfg.Host.Drop(k.name)
+	}
+	if err == nil {
+		err = k.cfg.Blobs.DropGroup(k.name)
+	}
+	if err != nil {
+		return fetchError{fmt.Errorf("deleting this node's copy: %w", err)}
+	}
+	if k.clean = true; held {
+		k.log.Info("deleted a group that other nodes hold now", "group", k.name)
+	}
+	return nil
+}
