@@ -115,6 +115,9 @@ func checkAddress(address string) error {
 	return nil
 }
 
+// IsName reports whether a site or a node can have that name.
+func IsName(name string) bool { return namePattern.MatchString(name) }
+
 func checkName(name string) error {
 	if name != "" && !namePattern.MatchString(name) {
 		return fmt.Errorf("%q is not a name: use up to 63 letters, digits, dots, dashes and underscores", name)

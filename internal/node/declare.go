@@ -34,6 +34,9 @@ func (n *Node) applyDeclared(context.Context) error {
 
 // ready returns why clients should not be sent to this node, or nil.
 func (n *Node) ready(ctx context.Context) error {
+	if err := n.placement.Ready(); err != nil {
+		return err
+	}
 	if err := n.router.Ready(ctx); err != nil {
 		return err
 	}

@@ -39,7 +39,16 @@ func (n *Node) lock(context.Context) error {
 func (n *Node) identify(ctx context.Context) (err error) {
 	n.id, err = site.ReadIdentity(n.cfg.FS, n.cfg.Data)
 	if errors.Is(err, site.ErrNoIdentity) {
-		err = n.draftIdentity(ctx)
+		err = n.draftIdentity()
+	}
+	if err == nil && !n.id.Draft {
+		err = n.checkIdentity()
+	}
+	if err == nil {
+		n.madeRootKey, err = n.cfg.EnsureRootKey(n.cfg.FS)
+	}
+	if err == nil && n.id.Draft && n.id.Joined {
+		err = n.join(ctx)
 	}
 	if err != nil {
 		return err
@@ -50,24 +59,33 @@ func (n *Node) identify(ctx context.Context) (err error) {
 	if cmp.Or(n.cfg.Site, n.id.Site.Name) != n.id.Site.Name || cmp.Or(n.cfg.Node, n.id.NodeName) != n.id.NodeName {
 		n.log.Warn("--site and --node count only at the first start", "site", n.id.Site.Name, "node", n.id.NodeName)
 	}
-	n.madeRootKey, err = n.cfg.EnsureRootKey(n.cfg.FS)
-	return err
+	if !n.id.Draft {
+		n.nodes.Set(n.id.Seeds)
+		return nil
+	}
+	if n.cfg.Join != "" {
+		return fmt.Errorf("%s has begun a site of its own: empty it to join another", n.cfg.Data)
+	}
+	n.id.Coord = n.cfg.Coord
+	return n.id.Write(n.cfg.FS, n.cfg.Data)
 }
 
-func (n *Node) draftIdentity(context.Context) error {
+// draftIdentity makes up a node, and a site unless it is to join one.
+func (n *Node) draftIdentity() error {
 	if err := site.CheckUnused(n.cfg.FS, n.cfg.Data, config.RootKeyFile); err != nil {
 		return err
 	}
-	siteID, nodeID := ids.NewSite(), ids.NewNode()
-	n.id = site.Identity{
-		Site: site.Site{
-			ID: siteID, Name: cmp.Or(n.cfg.Site, "site-"+siteID.String()[:6]),
-			Generation: 1, Groups: n.cfg.Groups, Replicas: n.cfg.Replicas,
-		},
-		Node: nodeID, NodeName: cmp.Or(n.cfg.Node, "node-"+nodeID.String()[2:]),
-		Secret: seal.New(), Draft: true,
+	switch n.id = n.newIdentity(); {
+	case n.id.Joined:
+		return nil
+	case n.id.Backup:
+		return errors.New("--role backup needs --join: a site cannot start with a node that never votes")
 	}
-	return n.id.Write(n.cfg.FS, n.cfg.Data)
+	id := ids.NewSite()
+	n.id.Secret, n.id.Site = seal.New(), site.Site{
+		ID: id, Name: cmp.Or(n.cfg.Site, "site-"+id.String()[:6]), Generation: 1, Groups: n.cfg.Groups, Replicas: n.cfg.Replicas,
+	}
+	return nil
 }
 
 // groupNames returns every group of the site.
@@ -80,7 +98,7 @@ func (n *Node) groupNames() []string {
 }
 
 func (n *Node) self() site.Node {
-	return site.Node{ID: n.id.Node, Name: n.id.NodeName, URL: n.server.Advertise(), Backup: n.cfg.Role == config.RoleBackup}
+	return site.Node{ID: n.id.Node, Name: n.id.NodeName, URL: n.server.Advertise(), Backup: n.id.Backup}
 }
 
 // finishFirstStart founds the site. Each step can be repeated after a crash,

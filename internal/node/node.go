@@ -22,6 +22,7 @@ import (
 	"github.com/tarn-store/tarn/internal/httpd"
 	"github.com/tarn-store/tarn/internal/keyring"
 	"github.com/tarn-store/tarn/internal/metrics"
+	"github.com/tarn-store/tarn/internal/placement"
 	"github.com/tarn-store/tarn/internal/replica"
 	"github.com/tarn-store/tarn/internal/retention"
 	"github.com/tarn-store/tarn/internal/router"
@@ -67,6 +68,7 @@ type Node struct {
 	router    *router.Router
 	keys      *keyring.Keyring
 	feeds     feedParts
+	placement *placement.Service
 
 	// areas are the admin API's routes, as the parts add them.
 	areas []admin.Area
@@ -100,14 +102,17 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.identify,
 		n.openGroups,
 		n.openCoord,
+		n.checkGroups,
 		n.openStore,
 		n.openFeeds,
 		n.runFeeds,
 		n.openRewind,
+		n.openCluster,
 		n.openStatus,
 		n.serve,
 		n.finishFirstStart,
 		n.keepRegistered,
+		n.stepDownFirst,
 		n.applyDeclared,
 	} {
 		if err := step(ctx); err != nil {

@@ -39,8 +39,19 @@ type Identity struct {
 	Site     Site     `json:"site"`
 	Node     ids.Node `json:"node"`
 	NodeName string   `json:"node_name"`
-	// Joined says that the node did not found the site.
+	// Backup says that the node never votes.
+	Backup bool `json:"backup,omitempty"`
+	// Coord is the --coord of the first start, if that is known.
+	Coord string `json:"coord,omitempty"`
+	// Joined says that the node copies its groups from others, and so may lack
+	// some: it did not found the site, or has since given a group away.
 	Joined bool `json:"joined,omitempty"`
+	// Seeds are the nodes that it was told of as it joined.
+	Seeds []Node `json:"seeds,omitempty"`
+	// Removed says that it is no part of the site any more.
+	Removed bool `json:"removed,omitempty"`
+	// Recovering says that it is part of the way to going on alone.
+	Recovering bool `json:"recovering,omitempty"`
 
 	Secret seal.Secret `json:"-"`
 	// Draft says that the first start has not finished.

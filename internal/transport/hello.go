@@ -16,6 +16,18 @@ const (
 	maxProtocol = 1
 )
 
+// Protocols is a range of protocols, both ends included.
+type Protocols struct {
+	Min uint32 `json:"min"`
+	Max uint32 `json:"max"`
+}
+
+// Spoken returns the protocols of this release.
+func Spoken() Protocols { return Protocols{minProtocol, maxProtocol} }
+
+// Overlap reports whether two releases can talk to each other.
+func (p Protocols) Overlap(o Protocols) bool { return o.Min <= p.Max && o.Max >= p.Min }
+
 const maxHello = 4 << 10
 
 // ErrRefused is wrapped by the errors that redialling will not cure: the node
@@ -54,7 +66,7 @@ func (h hello) accepts(theirs hello) error {
 	case theirs.Generation != h.Generation:
 		return fmt.Errorf("%w: it is of generation %d of the site, and this node of generation %d; the older must join anew with an empty data directory",
 			ErrRefused, theirs.Generation, h.Generation)
-	case theirs.MinProtocol > h.MaxProtocol || theirs.MaxProtocol < h.MinProtocol:
+	case !(Protocols{h.MinProtocol, h.MaxProtocol}).Overlap(Protocols{theirs.MinProtocol, theirs.MaxProtocol}):
 		return fmt.Errorf("%w: it runs version %q (protocols %d to %d), and this node version %q (protocols %d to %d); upgrade the older",
 			ErrRefused, theirs.Version, theirs.MinProtocol, theirs.MaxProtocol, h.Version, h.MinProtocol, h.MaxProtocol)
 	case theirs.From != h.To:
