@@ -11,7 +11,8 @@ import (
 // recheckEvery is how much of an upload is stored between looks at the disk.
 const recheckEvery = 4 * units.MiB
 
-// Guard refuses to stage a body for which the disk has no room.
+// Guard stops a large upload when the disk runs out of room. Room is asked at
+// its start, but uploads that each fit may not fit together.
 func (s *Space) Guard(bodies op.Bodies) op.Bodies { return guarded{bodies, s} }
 
 type guarded struct {
@@ -21,11 +22,7 @@ type guarded struct {
 
 func (g guarded) Stage(ctx context.Context, bucket string, r io.Reader, size int64) (*op.Staged, error) {
 	if size < 0 || size > recheckEvery {
-		// Uploads that each fit may not fit together.
 		r = &rechecking{r: r, space: g.space}
-	}
-	if err := g.space.room(size, 0); err != nil {
-		return nil, err
 	}
 	return g.Bodies.Stage(ctx, bucket, r, size)
 }
