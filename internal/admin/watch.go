@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/events"
 	"github.com/tarn-store/tarn/internal/listeners"
 	"github.com/tarn-store/tarn/internal/op"
@@ -37,6 +38,7 @@ func (w Watch) watch(r *Request, o client.WatchOptions, s *Stream[[]client.Watch
 	if !r.Caller.IsRoot() && (o.Bucket == "" || q.Format == events.Ledger) {
 		return None{}, refusal.New(refusal.AccessDenied, "only the root key may watch every bucket or read the ledger; name a bucket")
 	}
+	r.Caller.Conditions = append(r.Caller.Conditions, &change.Header{Name: "s3:prefix", Value: []byte(o.Prefix)})
 	// Root may read the past of a bucket that is gone.
 	var created int64
 	if o.Bucket != "" && (!r.Caller.IsRoot() || q.Token == "" && !q.Start.Oldest && q.Start.Time.IsZero()) {

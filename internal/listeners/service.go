@@ -9,7 +9,6 @@ package listeners
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"log/slog"
 	"time"
 
@@ -79,12 +78,6 @@ func (s *Service) Add(ctx context.Context, l client.Listener, from string) error
 		return err
 	}
 	return s.cfg.Feeds.Add(ctx, spec, start)
-}
-
-// Check refuses what Add would refuse without asking anyone.
-func (s *Service) Check(l client.Listener, from string) error {
-	_, err := ParseStart(from, s.cfg.Now())
-	return errors.Join(feed.CheckName(l.Name), err, s.encode(l, new(feed.Spec)))
 }
 
 // Set changes a listener, and keeps its place.

@@ -36,7 +36,6 @@ func (n *Node) openFeeds(context.Context) error {
 		Site: s.ID, Era: s.Generation, DataGroups: s.Groups, Region: n.cfg.Region,
 		Feeds: f.manager, Journals: journals, Network: n.transport, Others: n.others,
 	})
-	n.onClose(func() error { f.watches.Close(); return nil })
 	f.cleaner = retention.New(retention.Config{
 		KeepHistory: n.cfg.KeepHistory, KeepImages: n.cfg.KeepImages, Every: n.cfg.CleanEvery,
 		FS: n.cfg.FS, Dir: n.path(replica.GroupsDir), Replicas: n.host.All, Blobs: n.blobs, Space: n.space,

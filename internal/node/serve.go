@@ -33,7 +33,7 @@ func (n *Node) serve(context.Context) (err error) {
 		return err
 	}
 	s3 := s3api.New(s3api.Config{
-		Store: n.router, Bodies: n.router, Lookup: n.keys.Lookup, HasAccount: n.keys.HasAccount,
+		Store: n.router, Bodies: n.space.Guard(n.router), Lookup: n.keys.Lookup, HasAccount: n.keys.HasAccount,
 		HasListener: n.feeds.listeners.Exists, Watch: n.feeds.watches.Watch,
 		Region: n.cfg.Region, Domains: n.cfg.Domains, Now: n.cfg.Now, Logger: n.log,
 	})

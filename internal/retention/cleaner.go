@@ -74,7 +74,11 @@ type memo struct {
 	// so without a bound an idle node might never fall silent.
 	refreshes       int
 	forgot, orphans time.Time
+	// dropped is the commit time before which the operator gave up the history.
+	dropped int64
 }
+
+func (m *memo) hasDropped(commitTime int64) bool { return m.dropped != 0 && m.dropped >= commitTime }
 
 // demand asks for more than the settings do.
 type demand struct {
@@ -174,20 +178,21 @@ func (c *Cleaner) tend(ctx context.Context, r *replica.Replica, d demand) error 
 	if m == nil {
 		m = new(memo)
 		c.memos[r.Name()] = m
-		if c.cfg.KeepHistory == 0 {
+		if c.cfg.KeepHistory == 0 && ids.IsDataGroup(r.Name()) {
 			m.refreshes = maxRefreshes
 		}
 	}
+	m.dropped = max(m.dropped, d.Before)
 	idle := r.Status().Applied == m.applied
 	defer func() { m.applied = r.Status().Applied }()
 	s, err := c.clean(ctx, r, d, m)
 	if err == nil && (idle || d != demand{}) {
-		err = c.settle(ctx, r, &d, m, &s)
+		err = c.settle(ctx, r, d, m, &s)
 	}
-	if err == nil && d.Before != 0 {
+	if err == nil && d.Before != 0 && m.refreshes > 0 {
 		// The operator waits for the space, some of which the new images hold.
-		m.refreshes = maxRefreshes
-		err = c.settle(ctx, r, &d, m, &s)
+		awaitCompaction(ctx, r)
+		err = c.settle(ctx, r, d, m, &s)
 	}
 	if err != nil || r.Name() == ids.ControlGroup {
 		return err
@@ -219,6 +224,7 @@ func (c *Cleaner) clean(ctx context.Context, r *replica.Replica, d demand, m *me
 	if err != nil {
 		return situation{}, err
 	}
+	d.Before = m.dropped
 	s := c.situationOf(r, a, d)
 	decided := decide(s)
 	floor := min(decided.floor, a.record.Value.Floor)

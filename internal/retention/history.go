@@ -145,7 +145,7 @@ func (c *Cleaner) describe(ctx context.Context, r *replica.Replica, d demand) cl
 	if err != nil {
 		h.Problem = err.Error()
 	} else {
-		h.HeldBy = decide(c.situationOf(r, a, d)).heldBy
+		h.HeldBy = c.holderOf(r, c.situationOf(r, a, d))
 	}
 	// Going back starts from an image whose bodies are all there.
 	if h.Floor = max(a.record.Value.Floor+1, h.FirstTxid) - 1; h.Floor > 0 {
@@ -160,6 +160,17 @@ func (c *Cleaner) describe(ctx context.Context, r *replica.Replica, d demand) cl
 		}
 	}
 	return h
+}
+
+// holderOf names what keeps most of a replica's journal. New images come by
+// themselves, so it is not the images if something else would keep half as much.
+func (c *Cleaner) holderOf(r *replica.Replica, s situation) string {
+	at := r.State().Position()
+	now, then := decide(s), decide(s.withFreshImages(at.Txid, at.Time, c.cfg.Now().UnixNano()))
+	if r.BytesAfter(then.floor) > r.BytesAfter(now.floor)/2 {
+		return then.heldBy
+	}
+	return now.heldBy
 }
 
 func bytesOf(h client.GroupHistory) int64 { return h.EditsBytes + h.ImageBytes + h.BodyBytes }

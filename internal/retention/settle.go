@@ -13,6 +13,7 @@ import (
 	"github.com/tarn-store/tarn/internal/image"
 	"github.com/tarn-store/tarn/internal/op"
 	"github.com/tarn-store/tarn/internal/replica"
+	"github.com/tarn-store/tarn/internal/wake"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 
 // settle rolls and takes images, if that frees real space. A busy group gets
 // there by its own timers, but an idle one would keep its last writes for good.
-func (c *Cleaner) settle(ctx context.Context, r *replica.Replica, d *demand, m *memo, s *situation) error {
+func (c *Cleaner) settle(ctx context.Context, r *replica.Replica, d demand, m *memo, s *situation) error {
 	worth := int64(worthFreeing)
 	if d.Before != 0 {
 		worth = worthDropping
@@ -44,7 +45,7 @@ func (c *Cleaner) settle(ctx context.Context, r *replica.Replica, d *demand, m *
 	from := at.Txid
 	if gain < worth {
 		// What was swept since the images were taken is still in their files.
-		if from++; d.Before != 0 && d.Before >= at.Time {
+		if from++; m.hasDropped(at.Time) {
 			now = at.Time
 		}
 		stale := decide(s.withFreshImages(from, now, now)).surplus
@@ -53,11 +54,22 @@ func (c *Cleaner) settle(ctx context.Context, r *replica.Replica, d *demand, m *
 		}
 		m.refreshes--
 	}
-	if err := c.renewImages(ctx, r, d, from, s.keepImages); err != nil {
+	if err := c.renewImages(ctx, r, m, from, s.keepImages); err != nil {
 		return fmt.Errorf("taking an image to free space: %w", err)
 	}
-	*s, err = c.clean(ctx, r, *d, m)
+	*s, err = c.clean(ctx, r, d, m)
 	return err
+}
+
+// awaitCompaction gives the state a moment to shrink after a sweep.
+func awaitCompaction(ctx context.Context, r *replica.Replica) {
+	const quiet, patience = 500 * time.Millisecond, 5 * time.Second
+	for began := time.Now(); time.Since(began) < patience; {
+		size := r.State().DiskBytes()
+		if wake.Sleep(ctx, quiet) != nil || r.State().DiskBytes() >= size {
+			return
+		}
+	}
 }
 
 // historyGain returns what raising the floor after a roll would free, or at
@@ -84,7 +96,7 @@ func historyGain(r *replica.Replica, floor, raised uint64, enough int64) (int64,
 
 // renewImages starts a segment, and sees to it that n images are at or after a
 // txid. No two images have the same txid, so it may have to write entries.
-func (c *Cleaner) renewImages(ctx context.Context, r *replica.Replica, d *demand, from uint64, n int) error {
+func (c *Cleaner) renewImages(ctx context.Context, r *replica.Replica, m *memo, from uint64, n int) error {
 	if err := r.Roll(); err != nil {
 		return err
 	}
@@ -94,7 +106,7 @@ func (c *Cleaner) renewImages(ctx context.Context, r *replica.Replica, d *demand
 			break
 		}
 		if applied < from || len(images) > 0 && images[len(images)-1].Txid >= applied {
-			if err := c.nudge(ctx, r, d); err != nil {
+			if err := c.nudge(ctx, r, m); err != nil {
 				return err
 			}
 		}
@@ -106,7 +118,7 @@ func (c *Cleaner) renewImages(ctx context.Context, r *replica.Replica, d *demand
 }
 
 // nudge commits an entry that changes nothing of note, and waits for it.
-func (c *Cleaner) nudge(ctx context.Context, r *replica.Replica, d *demand) (err error) {
+func (c *Cleaner) nudge(ctx context.Context, r *replica.Replica, m *memo) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	before := r.State().Position()
@@ -119,9 +131,9 @@ func (c *Cleaner) nudge(ctx context.Context, r *replica.Replica, d *demand) (err
 	if err == nil {
 		err = r.Barrier(ctx)
 	}
-	// If all of the group's history is being dropped, this entry goes with it.
-	if after := r.State().Position(); d.Before != 0 && d.Before >= before.Time && after.Txid == before.Txid+1 {
-		d.Before = max(d.Before, after.Time)
+	// If all of the group's history was dropped, this entry goes with it.
+	if after := r.State().Position(); m.hasDropped(before.Time) && after.Txid == before.Txid+1 {
+		m.dropped = max(m.dropped, after.Time)
 	}
 	return err
 }

@@ -41,20 +41,14 @@ type Config struct {
 type Service struct {
 	cfg      Config
 	watchers chan struct{}
-	closing  context.Context
-	close    context.CancelFunc
 }
 
 // New returns a service, which also reads for the watchers of other nodes.
 func New(cfg Config) *Service {
 	s := &Service{cfg: cfg, watchers: make(chan struct{}, MaxWatchers)}
-	s.closing, s.close = context.WithCancel(context.Background())
 	cfg.Network.Handle(methodRead, s.serveRead)
 	return s
 }
-
-// Close ends all watches, which would otherwise hold up a server's shutdown.
-func (s *Service) Close() { s.close() }
 
 // Listen is the format of MinIO's listen stream, whose payloads end in a newline.
 const Listen events.Format = "listen"
@@ -140,8 +134,6 @@ func (s *Service) Watch(ctx context.Context, q Query, to Receiver) error {
 			}
 		case <-ctx.Done():
 			err = ctx.Err()
-		case <-s.closing.Done():
-			err = refusal.New(refusal.ServiceUnavailable, "the node is stopping")
 		}
 	}
 	if err != nil {

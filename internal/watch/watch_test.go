@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -97,19 +98,20 @@ func TestEveryTokenResumesWithExactlyTheRestOnAnyNode(t *testing.T) {
 	}
 }
 
-func TestFollowingFromANodeThatHoldsNothingUntilItStops(t *testing.T) {
+func TestFollowingFromANodeThatHoldsNothing(t *testing.T) {
 	site, services := start(t)
 	site.Put("a", "old")
 	n, ended := new(notes), make(chan error)
+	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
-		ended <- services[1].Watch(t.Context(), Query{Format: events.AWS, Filter: events.Filter{Buckets: []string{"a"}}, Follow: true}, n)
+		ended <- services[1].Watch(ctx, Query{Format: events.AWS, Filter: events.Filter{Buckets: []string{"a"}}, Follow: true}, n)
 	}()
 	n.await(t, 0)
 	site.Put("b", "other")
 	site.Put("a", "new")
 	n.await(t, 1)
-	services[1].Close()
-	if err := <-ended; refusal.CodeOf(err) != refusal.ServiceUnavailable || !slices.Equal(n.heard, []string{"new"}) {
+	cancel()
+	if err := <-ended; !errors.Is(err, context.Canceled) || !slices.Equal(n.heard, []string{"new"}) {
 		t.Fatalf("heard %q, and ended with %v", n.heard, err)
 	}
 	if facts, _ := site.Store.Size(); facts != 0 {
@@ -149,9 +151,10 @@ func TestRefusals(t *testing.T) {
 
 	var watching sync.WaitGroup
 	defer watching.Wait()
-	defer s.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
 	for range MaxWatchers {
-		watching.Go(func() { _ = s.Watch(t.Context(), Query{Filter: all, Follow: true}, new(notes)) })
+		watching.Go(func() { _ = s.Watch(ctx, Query{Filter: all, Follow: true}, new(notes)) })
 	}
 	testkit.Eventually(t, "all watchers", func() bool { return len(s.watchers) == MaxWatchers })
 	if err := s.Watch(t.Context(), Query{Filter: all}, new(notes)); refusal.CodeOf(err) != refusal.SlowDown {

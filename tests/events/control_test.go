@@ -97,6 +97,7 @@ func TestDeclaredListenersFollowTheFileAndKeepTheirPlace(t *testing.T) {
 	n := nodetest.Start(t, func(c *node.Config) {
 		c.Listeners = []config.Listener{{Name: "hook", URL: config.Secret(down.URL), AllBuckets: true}}
 	})
+	must(t, n.AwaitReady(t.Context()))
 	n.MakeBucket("photos").Put("a", nil)
 	n.Config.Listeners[0].URL = config.Secret(up.URL)
 	n.Restart()
@@ -104,7 +105,11 @@ func TestDeclaredListenersFollowTheFileAndKeepTheirPlace(t *testing.T) {
 	expectKeys(t, up.keys(), "a")
 
 	n.Config.Listeners[0].URL = "ftp://example.com"
-	if err := n.TryRestart(); err == nil || !strings.Contains(err.Error(), "hook") {
+	err := n.TryRestart()
+	if err == nil {
+		err = n.AwaitReady(t.Context())
+	}
+	if err == nil || !strings.Contains(err.Error(), "hook") {
 		t.Fatalf("starting with a bad listener: %v", err)
 	}
 }
@@ -142,7 +147,7 @@ func TestAWatchNeedsTheRightToListItsBucket(t *testing.T) {
 	b := n.MakeBucket("photos")
 	b.Put("public/a", nil)
 	b.Put("private/b", nil)
-	key, err := n.Admin().CreateKey(t.Context(), client.KeySpec{Account: "alice", Buckets: []string{"photos"}, Prefix: "public/"})
+	key, err := n.Admin().CreateKey(t.Context(), client.KeySpec{Account: "alice", KeyScope: client.KeyScope{Buckets: []string{"photos"}, Prefix: "public/"}})
 	must(t, err)
 	var heard []string
 	watch := func(o client.WatchOptions) error {

@@ -72,16 +72,16 @@ func TestAnIdleDiskReturnsToItsLiveDataThoughAListenerMatchesNothing(t *testing.
 	}
 }
 
-func TestDroppingHistoryFreesItAtOnce(t *testing.T) {
+func TestDroppingHistoryFreesIt(t *testing.T) {
 	t.Parallel()
-	n := nodetest.Start(t, nodetest.OnDisk(t))
+	n := nodetest.Start(t, nodetest.OnDisk(t), func(c *node.Config) { c.CleanEvery = 100 * time.Millisecond })
 	churn(n.MakeBucket("photos"))
 	before, err := n.Admin().History(t.Context())
 	must(t, err)
 	expectText(t, tarn(t, n.Endpoint, 0, "history", "show"), "first write", "the history window")
 	after, err := n.Admin().DropHistory(t.Context(), time.Now())
 	must(t, err)
-	if before.Bytes < 18<<20 || after.Bytes > 1<<20 || after.Since.IsZero() {
+	if before.Bytes < 18<<20 || after.Bytes > before.Bytes/2 || after.Since.IsZero() {
 		t.Fatalf("history went from %+v to %+v", before, after)
 	}
 	testkit.Eventually(t, "the disk to shrink", func() bool { return diskUse(n.Config.Data) < nearLiveData })
