@@ -2,13 +2,11 @@ package state
 
 import (
 	"fmt"
-	"io"
 	"syscall"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-store/tarn/internal/disk"
 )
@@ -114,33 +112,3 @@ func (l pebbleLogger) Errorf(format string, args ...any) {
 }
 
 func (l pebbleLogger) Fatalf(format string, args ...any) { l.s.halt(fmt.Errorf(format, args...)) }
-
-// pebbleFS takes no lock, since the node holds one on the whole data directory
-// and tools must change nothing.
-type pebbleFS struct {
-	disk.FS
-	s *State
-}
-
-func (pebbleFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
-
-func (f pebbleFS) OpenDir(name string) (vfs.File, error) {
-	dir, err := f.FS.OpenDir(name)
-	if err != nil || name != f.s.opts.Dir {
-		return dir, err
-	}
-	return stateDir{dir, f.s}, nil
-}
-
-// stateDir halts where Pebble would panic.
-type stateDir struct {
-	vfs.File
-	s *State
-}
-
-func (d stateDir) Sync() error {
-	if err := d.File.Sync(); err != nil {
-		d.s.halt(err)
-	}
-	return nil
-}

@@ -1,0 +1,77 @@
+package state
+
+import (
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-store/tarn/internal/disk"
+	"github.com/tarn-store/tarn/internal/wake"
+)
+
+// pebbleFS keeps from Pebble the errors that it answers with a panic.
+type pebbleFS struct {
+	disk.FS
+	s *State
+}
+
+// Lock takes none, since the node holds one on the whole data directory and
+// tools must change nothing.
+func (pebbleFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
+
+func (f pebbleFS) OpenDir(name string) (vfs.File, error) {
+	dir, err := f.FS.OpenDir(name)
+	if err != nil || name != f.s.opts.Dir {
+		return dir, err
+	}
+	return unfailing{dir, f.s}, nil
+}
+
+func (f pebbleFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	file, err := f.FS.Create(name, category)
+	fragile := strings.HasSuffix(name, ".blob") || strings.HasPrefix(filepath.Base(name), "MANIFEST-")
+	if err != nil || !fragile || filepath.Dir(name) != filepath.Clean(f.s.opts.Dir) {
+		return file, err
+	}
+	return unfailing{file, f.s}, nil
+}
+
+// unfailing is a file whose calls succeed or never return. A write waits for
+// room on a full disk, and any other error halts the state.
+type unfailing struct {
+	vfs.File
+	s *State
+}
+
+func (f unfailing) orHalt(err error) error {
+	if err != nil {
+		f.s.halt(err)
+	}
+	return nil
+}
+
+func (f unfailing) Write(p []byte) (int, error) {
+	for done := 0; ; {
+		n, err := f.File.Write(p[done:])
+		done += max(n, 0)
+		// While the state opens, nothing runs that could make room.
+		if !disk.IsFull(err) || f.s.summary.Load() == nil {
+			return done, f.orHalt(err)
+		}
+		f.s.diskFull.Notify()
+		if wake.Sleep(f.s.life, retryPause) != nil {
+			return done, f.orHalt(err)
+		}
+	}
+}
+
+func (f unfailing) Sync() error { return f.orHalt(f.File.Sync()) }
+
+func (f unfailing) SyncData() error { return f.orHalt(f.File.SyncData()) }
+
+func (f unfailing) SyncTo(length int64) (full bool, err error) {
+	full, err = f.File.SyncTo(length)
+	return full, f.orHalt(err)
+}
