@@ -54,7 +54,12 @@ func (r *Router) small(data []byte) *op.Staged {
 // Clone implements op.Bodies.
 func (r *Router) Clone(ctx context.Context, fromBucket string, body *change.Body, toBucket string) (*op.Staged, error) {
 	if body.Blob {
-		return r.cfg.Blobs.Clone(ctx, r.groupOf(fromBucket), body, r.groupOf(toBucket))
+		staged, err := r.cfg.Blobs.Clone(ctx, r.groupOf(fromBucket), body, r.groupOf(toBucket))
+		if err == nil {
+			// A peer that has the content need not be sent it again.
+			staged.Body.Origin = body.OriginID()
+		}
+		return staged, err
 	}
 	data, err := r.readSmall(ctx, fromBucket, body)
 	if err != nil {

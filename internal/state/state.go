@@ -225,7 +225,7 @@ func (s *State) Checkpoint(dir string) (image.Info, error) {
 	if err := s.Flush(); err != nil {
 		return image.Info{}, err
 	}
-	if err := s.use(func() error { return s.db.Checkpoint(dir) }); err != nil {
+	if err := s.use(func() error { return s.checkpoint(dir) }); err != nil {
 		return image.Info{}, err
 	}
 	copied, err := Open(Options{FS: s.opts.FS, Dir: dir, ReadOnly: true, Small: true, Logger: s.opts.Logger})
@@ -234,6 +234,17 @@ func (s *State) Checkpoint(dir string) (image.Info, error) {
 	}
 	at := copied.Position()
 	return image.Info{Txid: at.Txid, Term: at.Term, Time: at.Time}, copied.Close()
+}
+
+// checkpoint turns into an error Pebble's panic at a failed sync of dir: a
+// failed image costs nothing.
+func (s *State) checkpoint(dir string) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("making a checkpoint: %v", cause)
+		}
+	}()
+	return s.db.Checkpoint(dir)
 }
 
 // Verify reads every key and value.
