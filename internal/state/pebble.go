@@ -76,13 +76,10 @@ func (s *State) pebbleOptions() *pebble.Options {
 // backgroundError lets Pebble retry where there is hope, and otherwise breaks
 // the state: after a failed write or sync nothing is known of the disk.
 func (s *State) backgroundError(err error) {
-	switch {
-	case s.life.Err() != nil:
-		return
-	case disk.IsFull(err):
+	if disk.IsFull(err) {
 		s.diskFull.Notify()
-	case !pebble.IsCorruptionError(err):
-		s.fail(fmt.Errorf("%s: %w", s.opts.Dir, err))
+	} else if !pebble.IsCorruptionError(err) {
+		s.halt(err)
 	}
 	time.Sleep(retryPause)
 }

@@ -91,7 +91,11 @@ func Open(o Options) (*State, error) {
 	s.life, s.end = context.WithCancel(context.Background())
 	s.broken, s.fail = context.WithCancelCause(context.Background())
 	err := s.guard(func() (err error) {
-		s.db, err = pebble.Open(o.Dir, s.pebbleOptions())
+		options, compactions := s.pebbleOptions(), new(scheduler)
+		options.Experimental.CompactionScheduler = compactions
+		if s.db, err = pebble.Open(o.Dir, options); err == nil {
+			compactions.start()
+		}
 		return err
 	})
 	if err != nil {
@@ -133,7 +137,8 @@ func (s *State) Close() error {
 
 // enter keeps the state open until s.open.RUnlock. It never waits, so it can be nested.
 func (s *State) enter() error {
-	if !s.open.TryRLock() {
+	// Pebble may hold its own lock for good once it is broken.
+	if s.broken.Err() != nil || !s.open.TryRLock() {
 		return ErrClosed
 	}
 	return nil

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"time"
@@ -183,7 +184,8 @@ func (s *State) compactRange(from, to []byte) error {
 	if err := s.Flush(); err != nil {
 		return err
 	}
-	return s.use(func() error { return s.db.Compact(s.life, from, to, false) })
+	// Pebble can panic if a compaction is cancelled while it waits for its turn.
+	return s.use(func() error { return s.db.Compact(context.Background(), from, to, false) })
 }
 
 // tidy runs one compaction at a time in the background, so that listings do

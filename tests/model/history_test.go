@@ -65,7 +65,7 @@ func TestRandomHistoriesAgreeWithTheModel(t *testing.T) {
 func pick[T any](h *history, from ...T) T { return from[h.rng.IntN(len(from))] }
 
 func (h *history) key() string {
-	return pick(h, "a", "a/", "a/b", "a//b", "a/b/c", "a\x00", "a\x00b", "a+b c", "a0", "b/../é", "b/%2F")
+	return pick(h, "a", "a/", "a/b", "a//b", "a/b/c", "a\t", "a\tb", "a+b c", "a0", "b/../é", "b/%2F")
 }
 
 // versionOf names one of the key's versions, none, or the null version.
@@ -257,7 +257,7 @@ func (h *history) decode(text *string) string {
 }
 
 func (h *history) query() (prefix, delimiter string) {
-	return pick(h, "", "", "a", "a/", "a\x00", "b/", "c"), pick(h, "", "", "/", "b", "//")
+	return pick(h, "", "", "a", "a/", "a\t", "b/", "c"), pick(h, "", "", "/", "b", "//")
 }
 
 // samePages compares listings page by page, since a reply keeps its objects,

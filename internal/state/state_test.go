@@ -1,0 +1,181 @@
+package state_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/disk"
+	"github.com/tarn-store/tarn/internal/disk/disktest"
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/journal"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/state"
+	"github.com/tarn-store/tarn/internal/testkit"
+)
+
+type fixture struct {
+	testing.TB
+	*state.State
+}
+
+func open(t testing.TB, fsys disk.FS, dir string) fixture {
+	s, err := state.Open(state.Options{FS: fsys, Dir: dir, Create: true, Cache: state.NewCache(128<<20, 1), Logger: testkit.Logger(t)})
+	f := fixture{t, s}
+	f.must(err)
+	t.Cleanup(func() { f.must(s.Close()) })
+	return f
+}
+
+func (f fixture) must(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+func (f fixture) apply(c *change.Change) uint64 {
+	c.Bucket = "b"
+	data, err := c.MarshalVT()
+	txid := f.Position().Txid + 1
+	f.must(errors.Join(err, f.Apply([]journal.Entry{{Txid: txid, Term: 1, Kind: journal.KindData, Data: data}})))
+	return txid
+}
+
+func object(time int64, bodies ...*change.Body) *change.Object {
+	o := &change.Object{Stamp: &change.Stamp{Time: time, Site: 1}, Etag: strings.Repeat("e", 32), Owner: "root"}
+	o.VersionId = o.Stamp.VersionID()
+	for _, b := range bodies {
+		o.Parts = append(o.Parts, &change.Part{Body: b})
+	}
+	return o
+}
+
+func put(key string, o, hidden *change.Object) *change.Effect {
+	return &change.Effect{Key: key, VersionId: o.VersionId, After: o, IsVisible: true, Hidden: hidden}
+}
+
+func remove(key string, o *change.Object) *change.Effect {
+	return &change.Effect{Key: key, VersionId: o.VersionId, Before: o, WasVisible: true, Removed: o.Stamp.Next()}
+}
+
+func effects(all ...*change.Effect) *change.Change { return &change.Change{Effects: all} }
+
+func TestKeysWithZeroBytesKeepTheirOrder(t *testing.T) {
+	f := open(t, disktest.New(), "/s")
+	keys := []string{"\x00", "a", "a\x00", "a\x00\x00", "a\x00\x01", "a\x01", "ab"}
+	var want, got []string
+	for _, key := range keys {
+		f.apply(effects(put(key, object(1), nil), put(key, object(2), object(1))))
+		want = append(want, fmt.Sprintf("%q true", key), fmt.Sprintf("%q false", key))
+	}
+	for q, more := (&op.ListVersions{List: &op.List{Limit: 1}}), true; more; {
+		f.must(f.Snapshot(func(v state.View) error {
+			page, err := v.ListVersions("b", q)
+			got = append(got, fmt.Sprintf("%q %t", page.Entries[0].Key, page.Entries[0].Latest))
+			q.List.After, q.AfterVersion, more = page.Next, page.NextId, page.Truncated
+			return err
+		}))
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got  %v\nwant %v", got, want)
+	}
+}
+
+func TestABodyGoesWithItsLastReferenceAtTheFloor(t *testing.T) {
+	f := open(t, disktest.New(), "/s")
+	small := &change.Body{Id: slices.Repeat([]byte{1}, 16), Size: 4}
+	blob := &change.Body{Id: slices.Repeat([]byte{2}, 16), Size: 1 << 20, Blob: true}
+	first, second := object(1, small, blob), object(2, small, blob)
+	f.apply(&change.Change{Effects: []*change.Effect{put("a", first, nil)}, Contents: []*change.Content{{Id: small.Id, Data: []byte("meow")}}})
+	f.apply(effects(put("b", second, nil), remove("a", first)))
+	dropped := f.apply(effects(remove("b", second)))
+	for floor := range dropped + 1 {
+		var removed []ids.Body
+		_, err := f.Sweep(floor, func(id ids.Body) error { removed = append(removed, id); return nil })
+		f.must(err)
+		_, err = f.Body(small)
+		if gone := floor == dropped; errors.Is(err, state.ErrNoBody) != gone || (len(removed) == 1) != gone {
+			t.Errorf("floor %d: the small body gives %v, and %d blobs were removed", floor, err, len(removed))
+		}
+	}
+}
+
+func TestADamagedBodyIsNeverServed(t *testing.T) {
+	fsys, rng := disktest.New(), testkit.Rand(t)
+	f := open(t, fsys, "/s")
+	body, data := &change.Body{Id: make([]byte, 16), Size: 8192}, make([]byte, 8192)
+	for i := range data {
+		data[i] = byte(rng.Uint32())
+	}
+	f.apply(&change.Change{Contents: []*change.Content{{Id: body.Id, Data: data}}})
+	f.must(f.Flush())
+	fsys = fsys.Crash(nil)
+	names, err := fsys.List("/s")
+	f.must(err)
+	f.must(fsys.Flip("/s/"+names[slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, ".blob") })], 100))
+	f = open(t, fsys, "/s")
+	if got, err := f.Body(body); !errors.Is(err, disk.ErrDamaged) || f.Damage() == 0 {
+		t.Errorf("got %d bytes and %v, with %d counted", len(got), err, f.Damage())
+	}
+}
+
+func TestAFlushWaitsOutAFullDisk(t *testing.T) {
+	fsys := disktest.New()
+	f := open(t, fsys, "/s")
+	f.apply(&change.Change{Contents: []*change.Content{{Id: make([]byte, 16), Data: make([]byte, 8192)}}})
+	fsys.SetCapacity(fsys.Used() + 1)
+	if err := f.Flush(); !disk.IsFull(err) {
+		t.Errorf("got %v", err)
+	}
+	fsys.SetCapacity(0)
+	testkit.Eventually(t, "a flush", func() bool { return f.Flush() == nil })
+}
+
+// BenchmarkListPage lists 1,000 keys in buckets of different histories.
+func BenchmarkListPage(b *testing.B) {
+	key := func(i int) string { return fmt.Sprintf("folder/%09d", i) }
+	fill := func(f fixture, n int, effect func(i int) *change.Effect) {
+		for from := 0; from < n; from += 1000 {
+			c := effects()
+			for i := range 1000 {
+				c.Effects = append(c.Effects, effect(from+i))
+			}
+			f.apply(c)
+		}
+	}
+	add := func(i int) *change.Effect { return put(key(i), object(1), nil) }
+	for _, history := range []struct {
+		name  string
+		write func(fixture)
+	}{
+		{"1000 keys", func(f fixture) { fill(f, 1000, add) }},
+		{"1000000 keys", func(f fixture) { fill(f, 1_000_000, add) }},
+		{"100000 versions of one key", func(f fixture) {
+			fill(f, 1000, add)
+			fill(f, 100_000, func(i int) *change.Effect { return put(key(0), object(int64(i+2)), object(int64(i+1))) })
+		}},
+		{"999000 keys deleted", func(f fixture) {
+			fill(f, 1_000_000, add)
+			fill(f, 999_000, func(i int) *change.Effect { return remove(key(i), object(1)) })
+		}},
+	} {
+		b.Run(history.name, func(b *testing.B) {
+			f := open(b, disk.OS(), b.TempDir())
+			history.write(f)
+			f.must(f.Flush())
+			for b.Loop() {
+				f.must(f.Read(func(v state.View) error {
+					page, err := v.List("b", &op.List{Limit: 1000})
+					if len(page.GetEntries()) != 1000 {
+						b.Fatalf("%d entries", len(page.GetEntries()))
+					}
+					return err
+				}))
+			}
+		})
+	}
+}
