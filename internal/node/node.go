@@ -108,6 +108,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.runFeeds,
 		n.openRewind,
 		n.openCluster,
+		n.runLifecycle,
 		n.openStatus,
 		n.serve,
 		n.finishFirstStart,
