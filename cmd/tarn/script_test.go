@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
@@ -39,6 +40,7 @@ func TestStories(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits":  exits,
 			"source": source,
+			"now":    now,
 			"s3":     scriptCommand(func(ts *testscript.TestScript, args []string) error { return callS3(t, ts, args) }),
 			"get":    scriptCommand(get),
 		},
@@ -56,6 +58,11 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	if strconv.Itoa(status) != args[0] {
 		ts.Fatalf("exit status %d, want %s", status, args[0])
 	}
+}
+
+// now NAME sets a variable to the time.
+func now(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Setenv(args[0], time.Now().Format(time.RFC3339Nano))
 }
 
 // source FILE sets the variables that the file assigns.
