@@ -105,7 +105,7 @@ linters:
             - &backup { pkg: github.com/tarn-store/tarn/internal/backup, desc: readers of changes are above this layer }
             - &rewind { pkg: github.com/tarn-store/tarn/internal/rewind, desc: readers of changes are above this layer }
             - &lifecycle { pkg: github.com/tarn-store/tarn/internal/lifecycle, desc: readers of changes are above this layer }
-            - &check { pkg: github.com/tarn-store/tarn/internal/check, desc: readers of changes are above this layer }
+            - &check { pkg: github.com/tarn-store/tarn/internal/check$, desc: readers of changes are above this layer }
         routing:
           files:
             - "!$test"
