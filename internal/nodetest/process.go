@@ -35,7 +35,7 @@ var binary = sync.OnceValues(func() (string, error) {
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
 		return "", err
 	}
-	if out, err := exec.Command("go", "build", "-o", path, "github.com/tarn-store/tarn/cmd/tarn").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-ldflags=-w", "-o", path, "github.com/tarn-store/tarn/cmd/tarn").CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building tarn: %w\n%s", err, out)
 	}
 	return path, nil
