@@ -32,6 +32,7 @@ Exit status: 0 done, 1 failed or found differences, 2 wrong usage.`
 		a.serveCommand(),
 		a.statusCommand(),
 		a.healthCommand(),
+		a.nodeCommand(),
 	)
 	section(root, "Buckets and keys:",
 		a.bucketCommand(),
@@ -44,6 +45,7 @@ Exit status: 0 done, 1 failed or found differences, 2 wrong usage.`
 	section(root, "Keep and recover data:",
 		a.imageCommand(),
 		a.historyCommand(),
+		a.scrubCommand(),
 		a.rewindCommand(),
 	)
 	root.AddCommand(a.versionCommand())

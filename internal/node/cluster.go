@@ -16,8 +16,11 @@ import (
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/join"
 	"github.com/tarn-store/tarn/internal/placement"
+	"github.com/tarn-store/tarn/internal/recovery"
 	"github.com/tarn-store/tarn/internal/replica"
+	"github.com/tarn-store/tarn/internal/scrub"
 	"github.com/tarn-store/tarn/internal/site"
+	"github.com/tarn-store/tarn/internal/wake"
 )
 
 // stepDownPatience bounds each part of a stopping node's hand-over.
@@ -88,6 +91,19 @@ func (n *Node) checkGroups(context.Context) error {
 	return nil
 }
 
+// finishRecovery has a node that has gone on alone forget the others: before it
+// serves, unless the coordination store is down.
+func (n *Node) finishRecovery(ctx context.Context) error {
+	finish := func(ctx context.Context) error { return recovery.Finish(ctx, n.coord, n.id.Site, n.self(), n.host) }
+	if n.id.Site.Generation > 1 && !n.id.Joined && !n.id.Draft && finish(ctx) != nil {
+		n.background(func(ctx context.Context) {
+			for finish(ctx) != nil && wake.Sleep(ctx, registerPause) == nil {
+			}
+		})
+	}
+	return nil
+}
+
 func (n *Node) openCluster(context.Context) error {
 	var mu sync.Mutex
 	saved := n.id
@@ -110,7 +126,7 @@ func (n *Node) openCluster(context.Context) error {
 		Removed: func() { n.fail(errors.Join(n.errRemoved(), save(func(id *site.Identity) { id.Removed = true }))) },
 	})
 	door := join.Door{Site: n.id.Site, Secret: n.id.Secret, RootKey: n.cfg.RootKey, Coord: n.cfg.Coord, Admit: n.placement.Admit}
-	n.areas = append(n.areas, admin.Nodes{Join: door.Answer, Remove: n.placement.Remove})
+	n.areas = append(n.areas, admin.Nodes{Join: door.Answer, Remove: n.placement.Remove}, admin.Scrub{Site: scrub.New(n.blobs, n.transport, &n.nodes).Site})
 	n.background(n.placement.Run)
 	return nil
 }
@@ -119,7 +135,7 @@ func (n *Node) openCluster(context.Context) error {
 var ErrRemoved = errors.New("this node has been removed")
 
 func (n *Node) errRemoved() error {
-	return fmt.Errorf("%w from site %s, which needs nothing in %s; to join again, empty that directory", ErrRemoved, n.id.Site.Name, n.cfg.Data)
+	return fmt.Errorf("%w from site %s; to join it again, start with --join and an empty directory in place of %s", ErrRemoved, n.id.Site.Name, n.cfg.Data)
 }
 
 // stepDownFirst makes handing over the first thing that a stopping node does,

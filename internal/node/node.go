@@ -103,6 +103,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.openGroups,
 		n.openCoord,
 		n.checkGroups,
+		n.finishRecovery,
 		n.openStore,
 		n.openFeeds,
 		n.runFeeds,

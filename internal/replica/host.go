@@ -32,6 +32,9 @@ const (
 	readySuffix    = ".ready"
 )
 
+// IsInstalling reports whether a file among the groups will replace one at the next start.
+func IsInstalling(file string) bool { return strings.HasSuffix(file, readySuffix) }
+
 // refetchPause is the wait between attempts to catch up by a copy.
 const refetchPause = 500 * time.Millisecond
 
