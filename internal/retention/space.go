@@ -64,12 +64,15 @@ func (s *Space) Room(bytes int64) error { return s.room(bytes, min(max(bytes, 0)
 func (s *Space) room(bytes, later int64) error {
 	bytes = max(bytes, 0)
 	relieved, err := s.admit(bytes, later)
-	if relieved != nil {
+	if relieved == nil {
+		return err
+	}
+	for timeout := time.After(reliefWait); relieved != nil; relieved, err = s.admit(bytes, later) {
 		select {
 		case <-relieved:
-		case <-time.After(reliefWait):
+		case <-timeout:
+			return err
 		}
-		_, err = s.admit(bytes, later)
 	}
 	return err
 }
@@ -90,9 +93,10 @@ func (s *Space) admit(bytes, later int64) (<-chan struct{}, error) {
 		return nil, nil
 	}
 	err := refusal.New(refusal.StorageFull,
-		"the disk has no room for %s more: %s is free, of which %s is kept for deletes and upkeep%s. Delete objects, or add space",
-		units.FormatSize(bytes), units.FormatSize(max(s.free, 0)), units.FormatSize(s.reserve), s.holders)
-	if time.Since(s.exhausted) < reliefEvery {
+		"the disk has no room for this write: %s is free, and %s is kept for deletes and upkeep%s. Delete objects, or add space",
+		units.FormatSize(max(s.free, 0)), units.FormatSize(s.reserve), s.holders)
+	// What is unflushed is only a guess, which a flush settles.
+	if time.Since(s.exhausted) < reliefEvery && s.spare()+s.unflushed < bytes {
 		return nil, err
 	}
 	s.wanted = max(s.wanted, bytes)
@@ -149,6 +153,7 @@ func (s *Space) flushWith(flush func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.unflushed = max(s.unflushed-before, 0)
+	s.relieved.Notify()
 	return nil
 }
 
