@@ -63,6 +63,12 @@ type Cleaner struct {
 
 	mu       sync.Mutex
 	problems map[string]string
+
+	size struct {
+		sync.Mutex
+		bytes int64
+		until time.Time
+	}
 }
 
 // memo is what the cleaner remembers of a group between passes.

@@ -198,11 +198,18 @@ func (c *Cleaner) unsharedBytes(r *replica.Replica, images []image.Info) (total 
 	return total
 }
 
-// Bytes returns the size of the history on this node. It reads a row for each
-// body that is kept only for history.
-func (c *Cleaner) Bytes() (total int64) {
-	for _, r := range c.cfg.Replicas() {
-		total += bytesOf(c.measure(r))
+// Bytes returns the size of the history on this node. Finding it reads a row for
+// each body that only history keeps, so an answer is reused for long enough
+// that asking often takes little of the node's time.
+func (c *Cleaner) Bytes() int64 {
+	c.size.Lock()
+	defer c.size.Unlock()
+	if began := time.Now(); !began.Before(c.size.until) {
+		c.size.bytes = 0
+		for _, r := range c.cfg.Replicas() {
+			c.size.bytes += bytesOf(c.measure(r))
+		}
+		c.size.until = time.Now().Add(50 * time.Since(began))
 	}
-	return total
+	return c.size.bytes
 }
