@@ -41,6 +41,7 @@ Exit status: 0 done, 1 failed or found differences, 2 wrong usage.`
 	section(root, "Follow changes:",
 		a.listenerCommand(),
 		a.watchCommand(),
+		a.peerCommand(),
 	)
 	section(root, "Keep and recover data:",
 		a.imageCommand(),

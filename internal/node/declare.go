@@ -21,7 +21,7 @@ var errDeclaring = errors.New("the buckets and keys in this node's settings are 
 // applyDeclared works in the background, since in a cluster it needs the others.
 func (n *Node) applyDeclared(context.Context) error {
 	site := declare.Site{
-		Ready: n.router.Ready, Doer: n.router, Key: n.keyAdmin().Ensure, Listener: n.feeds.listeners.Declare, Logger: n.log,
+		Ready: n.router.Ready, Doer: n.router, Key: n.keyAdmin().Ensure, Listener: n.feeds.listeners.Declare, Peer: n.peers.Declare, Logger: n.log,
 	}
 	n.background(func(ctx context.Context) {
 		err := declare.Apply(ctx, n.cfg.Config, site, func() { close(n.declared) })

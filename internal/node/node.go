@@ -22,6 +22,7 @@ import (
 	"github.com/tarn-store/tarn/internal/httpd"
 	"github.com/tarn-store/tarn/internal/keyring"
 	"github.com/tarn-store/tarn/internal/metrics"
+	"github.com/tarn-store/tarn/internal/peer"
 	"github.com/tarn-store/tarn/internal/placement"
 	"github.com/tarn-store/tarn/internal/replica"
 	"github.com/tarn-store/tarn/internal/retention"
@@ -68,6 +69,7 @@ type Node struct {
 	router    *router.Router
 	keys      *keyring.Keyring
 	feeds     feedParts
+	peers     *peer.Service
 	placement *placement.Service
 
 	// areas are the admin API's routes, as the parts add them.
@@ -106,6 +108,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.finishRecovery,
 		n.openStore,
 		n.openFeeds,
+		n.openPeers,
 		n.runFeeds,
 		n.openRewind,
 		n.openCluster,

@@ -184,8 +184,10 @@ type Result struct {
 	// Send the item again with these bodies.
 	Lacks []*Lack `protobuf:"bytes,2,rep,name=lacks,proto3" json:"lacks,omitempty"`
 	// Not tried, since an item that must come first was not merged.
-	Deferred      bool   `protobuf:"varint,3,opt,name=deferred,proto3" json:"deferred,omitempty"`
-	Conflicts     uint32 `protobuf:"varint,4,opt,name=conflicts,proto3" json:"conflicts,omitempty"`
+	Deferred  bool   `protobuf:"varint,3,opt,name=deferred,proto3" json:"deferred,omitempty"`
+	Conflicts uint32 `protobuf:"varint,4,opt,name=conflicts,proto3" json:"conflicts,omitempty"`
+	// Receipts that replace those of an item that was tried and not merged.
+	Receipts      [][]byte `protobuf:"bytes,5,rep,name=receipts,proto3" json:"receipts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -246,6 +248,13 @@ func (x *Result) GetConflicts() uint32 {
 		return x.Conflicts
 	}
 	return 0
+}
+
+func (x *Result) GetReceipts() [][]byte {
+	if x != nil {
+		return x.Receipts
+	}
+	return nil
 }
 
 type Lack struct {
@@ -399,12 +408,13 @@ const file_internal_peer_wire_wire_proto_rawDesc = "" +
 	"\vafter_clash\x18\x03 \x01(\bR\n" +
 	"afterClash\"6\n" +
 	"\aResults\x12+\n" +
-	"\aresults\x18\x01 \x03(\v2\x11.tarn.peer.ResultR\aresults\"\x95\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x11.tarn.peer.ResultR\aresults\"\xb1\x01\n" +
 	"\x06Result\x12*\n" +
 	"\arefusal\x18\x01 \x01(\v2\x10.tarn.op.RefusalR\arefusal\x12%\n" +
 	"\x05lacks\x18\x02 \x03(\v2\x0f.tarn.peer.LackR\x05lacks\x12\x1a\n" +
 	"\bdeferred\x18\x03 \x01(\bR\bdeferred\x12\x1c\n" +
-	"\tconflicts\x18\x04 \x01(\rR\tconflicts\"E\n" +
+	"\tconflicts\x18\x04 \x01(\rR\tconflicts\x12\x1a\n" +
+	"\breceipts\x18\x05 \x03(\fR\breceipts\"E\n" +
 	"\x04Lack\x12%\n" +
 	"\x04body\x18\x01 \x01(\v2\x11.tarn.change.BodyR\x04body\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\x95\x01\n" +

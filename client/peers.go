@@ -1,0 +1,188 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// Peer says what this site sends to another.
+type Peer struct {
+	Name string `json:"name"`
+	// URL is one of the other site's nodes, or a proxy in front of them.
+	URL string `json:"url"`
+	// WithKeys sends accounts and access keys too.
+	WithKeys bool `json:"with_keys"`
+	// Buckets, if there are any, are all that is sent. Exclude is never sent.
+	Buckets []string `json:"buckets,omitempty"`
+	Exclude []string `json:"exclude,omitempty"`
+	// Bandwidth is in bytes a second; zero is no limit.
+	Bandwidth int64 `json:"bandwidth,omitempty"`
+	// MaxBacklog is how many bytes of journal are kept for the peer before it is
+	// overrun; zero is no limit.
+	MaxBacklog int64 `json:"max_backlog,omitempty"`
+}
+
+// PeerKey is the other site's root key. It is used to mint a key that can only
+// replicate, and is not stored. The zero value stands for the caller's own.
+type PeerKey struct {
+	AccessKey string `json:"access_key"`
+	SecretKey string `json:"secret_key"`
+}
+
+// String leaves out the secret.
+func (k PeerKey) String() string { return k.AccessKey }
+
+// NewPeer is a peer and how to set it up.
+type NewPeer struct {
+	Peer
+	Key PeerKey `json:"key,omitzero"`
+	// TwoWay has the other site add this one, with the same settings.
+	TwoWay bool `json:"two_way,omitempty"`
+	// ReverseURL is where it reaches this one, if not at the called node's advertised URL.
+	ReverseURL string `json:"reverse_url,omitempty"`
+	// Force links sites even though objects that one has deleted and pruned may come back.
+	Force bool `json:"force,omitempty"`
+}
+
+// PeerUpdate changes the settings that are not nil.
+type PeerUpdate struct {
+	URL        *string   `json:"url,omitempty"`
+	WithKeys   *bool     `json:"with_keys,omitempty"`
+	Buckets    *[]string `json:"buckets,omitempty"`
+	Exclude    *[]string `json:"exclude,omitempty"`
+	Bandwidth  *int64    `json:"bandwidth,omitempty"`
+	MaxBacklog *int64    `json:"max_backlog,omitempty"`
+	// Key is needed only to turn WithKeys on.
+	Key PeerKey `json:"key,omitzero"`
+}
+
+// Resync says how to start a peer over.
+type Resync struct {
+	// Key is needed only if the other site no longer takes the key that it minted.
+	Key PeerKey `json:"key,omitzero"`
+	// Force is as in [NewPeer].
+	Force bool `json:"force,omitempty"`
+}
+
+// PeerSite is the site that a peer sends to.
+type PeerSite struct {
+	Name string `json:"name"`
+	ID   string `json:"id"`
+}
+
+// PeerStatus is a peer's settings, and how it is doing.
+type PeerStatus struct {
+	FeedStatus
+	Settings Peer     `json:"settings"`
+	Site     PeerSite `json:"site"`
+}
+
+// PeerRemoval says what is left after a peer was removed.
+type PeerRemoval struct {
+	Removed string `json:"removed"`
+	// AccessKey is this site's key at the other, and Revoked whether it was removed there.
+	AccessKey string `json:"access_key"`
+	Revoked   bool   `json:"revoked"`
+	// StillSentBy names the other site's peer for this one, if it is known to have one.
+	StillSentBy string `json:"still_sent_by,omitempty"`
+}
+
+// PeerWait is the request of WaitForPeer.
+type PeerWait struct {
+	Timeout time.Duration `json:"timeout_ns,omitempty"`
+}
+
+// Prune is the request and the reply of PruneTombstones.
+type Prune struct {
+	OlderThan time.Duration `json:"older_than_ns"`
+	// Horizon is, in the reply, the time before which deletes are forgotten.
+	Horizon time.Time `json:"horizon,omitzero"`
+}
+
+// DifferenceKind says how a record differs between two sites.
+type DifferenceKind string
+
+// The kinds of difference.
+const (
+	OnlyHere  DifferenceKind = "only_here"
+	OnlyThere DifferenceKind = "only_there"
+	Differs   DifferenceKind = "differs"
+)
+
+// Difference names an access key, a bucket or a version that two sites do not agree on.
+type Difference struct {
+	Kind      DifferenceKind `json:"kind"`
+	AccessKey string         `json:"access_key,omitempty"`
+	Bucket    string         `json:"bucket,omitempty"`
+	Key       string         `json:"key,omitempty"`
+	VersionID string         `json:"version_id,omitempty"`
+}
+
+// Verification counts what VerifyPeer compared and found.
+type Verification struct {
+	Buckets     int64 `json:"buckets"`
+	Versions    int64 `json:"versions"`
+	Differences int64 `json:"differences"`
+}
+
+// AddPeer starts sending to another site, beginning with all that is here. Like
+// every call about peers, it needs the root key.
+func (c *Client) AddPeer(ctx context.Context, p NewPeer) (PeerStatus, error) {
+	return fetch[PeerStatus](ctx, c, http.MethodPost, apiPath("peers"), p)
+}
+
+// Peers lists the peers by name.
+func (c *Client) Peers(ctx context.Context) ([]PeerStatus, error) {
+	return fetch[[]PeerStatus](ctx, c, http.MethodGet, apiPath("peers"), nil)
+}
+
+// Peer describes one peer.
+func (c *Client) Peer(ctx context.Context, name string) (PeerStatus, error) {
+	return fetch[PeerStatus](ctx, c, http.MethodGet, apiPath("peers", name), nil)
+}
+
+// SetPeer changes what this site sends. A peer that comes to cover more is sent
+// what it lacks.
+func (c *Client) SetPeer(ctx context.Context, name string, u PeerUpdate) (PeerStatus, error) {
+	return fetch[PeerStatus](ctx, c, http.MethodPatch, apiPath("peers", name), u)
+}
+
+// PausePeer stops sending. The journal is kept for the peer meanwhile.
+func (c *Client) PausePeer(ctx context.Context, name string) (PeerStatus, error) {
+	return fetch[PeerStatus](ctx, c, http.MethodPost, apiPath("peers", name, "pause"), nil)
+}
+
+// ResumePeer undoes a pause.
+func (c *Client) ResumePeer(ctx context.Context, name string) (PeerStatus, error) {
+	return fetch[PeerStatus](ctx, c, http.MethodPost, apiPath("peers", name, "resume"), nil)
+}
+
+// ResyncPeer accepts the site that is now at the peer's URL, and starts sending
+// it all that it lacks. It also resumes a paused peer.
+func (c *Client) ResyncPeer(ctx context.Context, name string, r Resync) (PeerStatus, error) {
+	return fetch[PeerStatus](ctx, c, http.MethodPost, apiPath("peers", name, "resync"), r)
+}
+
+// RemovePeer stops sending to a site. What that site sends here goes on.
+func (c *Client) RemovePeer(ctx context.Context, name string) (PeerRemoval, error) {
+	return fetch[PeerRemoval](ctx, c, http.MethodDelete, apiPath("peers", name), nil)
+}
+
+// WaitForPeer returns once all that was committed before the call has arrived.
+// A timeout of zero is none, and onProgress may be nil.
+func (c *Client) WaitForPeer(ctx context.Context, name string, timeout time.Duration, onProgress func(Progress)) (PeerStatus, error) {
+	return stream[struct{}, PeerStatus](ctx, c, http.MethodPost, apiPath("peers", name, "wait"), PeerWait{timeout}, onProgress, nil)
+}
+
+// VerifyPeer compares this site with a peer. A change that is still on its way
+// shows as a difference. Either function may be nil.
+func (c *Client) VerifyPeer(ctx context.Context, name string, onProgress func(Progress), onDifference func(Difference) error) (Verification, error) {
+	return stream[Difference, Verification](ctx, c, http.MethodPost, apiPath("peers", name, "verify"), nil, onProgress, onDifference)
+}
+
+// PruneTombstones forgets the deletes that are older than an age. It is refused
+// while a peer is paused or behind.
+func (c *Client) PruneTombstones(ctx context.Context, olderThan time.Duration) (Prune, error) {
+	return fetch[Prune](ctx, c, http.MethodPost, apiPath("tombstones", "prune"), Prune{OlderThan: olderThan})
+}

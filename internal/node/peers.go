@@ -1,0 +1,25 @@
+package node
+
+import (
+	"context"
+
+	"github.com/tarn-store/tarn/internal/admin"
+	"github.com/tarn-store/tarn/internal/httpd"
+	"github.com/tarn-store/tarn/internal/peer"
+)
+
+// openPeers builds both ends of replication between sites.
+func (n *Node) openPeers(context.Context) error {
+	trust, err := httpd.ClientTLS(n.cfg.TLSCA)
+	if err != nil {
+		return err
+	}
+	n.peers = peer.New(peer.Config{
+		Site: n.id.Site, Secret: n.id.Secret, Advertise: n.server.Advertise(), Nodes: n.nodes.All,
+		Feeds: n.feeds.manager, Doer: n.router, Bodies: n.space.Guard(n.router), Keys: n.keys,
+		Dial: n.cfg.Dial, TLS: trust, Now: n.cfg.Now, Logger: n.log,
+	})
+	n.onClose(func() error { n.peers.Close(); return nil })
+	n.areas = append(n.areas, admin.Peers{Service: n.peers, Feeds: n.feeds.manager, NodeName: n.nodes.Name})
+	return nil
+}

@@ -1,0 +1,261 @@
+package peer
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/feed"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/peer/wire"
+	"github.com/tarn-store/tarn/internal/refusal"
+)
+
+// uploadRound is how long blobs are uploaded before their change is offered
+// again, which renews the receipts of those that have arrived.
+const uploadRound = 3 * time.Minute
+
+// deliver sends a batch until each of its changes is done, or the context ends.
+func (x *sender) deliver(ctx context.Context, batch []*parcel) {
+	number := batch[0].batch
+	for backoff := (feed.Backoff{}); len(batch) > 0; {
+		var err error
+		if batch, err = x.attempt(ctx, batch); ctx.Err() != nil {
+			return
+		}
+		if x.state.report(number, err); err != nil {
+			x.stream.Count(feed.Counts{Retried: uint64(len(batch))})
+			_ = backoff.Wait(ctx) // The next attempt ends with the context.
+		}
+	}
+}
+
+// exchange sends changes once, and returns their results and the node that gave them.
+func (x *sender) exchange(ctx context.Context, batch []*parcel) ([]*wire.Result, string, error) {
+	message := &wire.Batch{Items: make([]*wire.Item, len(batch))}
+	for i, p := range batch {
+		message.Items[i] = p.item
+	}
+	request, err := message.MarshalVT()
+	if err != nil {
+		return nil, "", err
+	}
+	reply, base, err := x.remote.call(ctx, callBatch, request)
+	if err != nil {
+		return nil, base, err
+	}
+	results := new(wire.Results)
+	if results.UnmarshalVT(reply) != nil || len(results.Results) != len(batch) {
+		return nil, base, fmt.Errorf("the reply of %s does not fit the batch", base)
+	}
+	return results.Results, base, nil
+}
+
+// attempt sends a batch once, supplies the bodies that it lacked, and returns
+// what must be sent again.
+func (x *sender) attempt(ctx context.Context, batch []*parcel) (rest []*parcel, failure error) {
+	results, base, err := x.exchange(ctx, batch)
+	if err != nil {
+		return batch, err
+	}
+	var (
+		done   []*parcel
+		counts feed.Counts
+		needs  []need
+	)
+	for i, p := range batch {
+		r, bucket := results[i], p.item.Change.Bucket
+		if !r.Deferred {
+			p.item.Receipts = r.Receipts
+		}
+		switch err := r.Refusal.Err(); {
+		case merged(r):
+			counts.Delivered++
+			counts.Conflicts += uint64(r.Conflicts)
+			done = append(done, p)
+		case refusal.CodeOf(err) == refusal.Conflict && x.state.stopBucket(bucket, x.refusedBy(err)), x.state.isStopped(bucket):
+			done = append(done, p)
+		case err != nil:
+			if isTransient(err) {
+				x.remote.avoid(base)
+			}
+			failure, rest = cmp.Or(failure, x.refusedBy(err)), append(rest, p)
+		default:
+			for _, lack := range r.Lacks {
+				needs = append(needs, need{parcel: p, lack: lack})
+			}
+			rest = append(rest, p)
+		}
+	}
+	x.stream.Count(counts)
+	x.window.finish(done)
+	return rest, cmp.Or(x.supply(ctx, base, needs), failure)
+}
+
+func (x *sender) refusedBy(err error) error {
+	return fmt.Errorf("%s answers: %w", x.peer.Name, err)
+}
+
+// need is a body that the peer lacks, and what came of supplying it.
+type need struct {
+	parcel *parcel
+	lack   *wire.Lack
+
+	body *change.Body
+	// data is a small body's content, or a blob's receipt.
+	data []byte
+	err  error
+}
+
+// unreadableBody is a failure to read a body at this site.
+type unreadableBody struct{ error }
+
+// supply uploads blobs to the node that asked for them, and adds their receipts
+// and the small bodies to their changes.
+func (x *sender) supply(ctx context.Context, base string, needs []need) (failure error) {
+	round, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer time.AfterFunc(uploadRound, cancel).Stop()
+	var uploading sync.WaitGroup
+	for i := range needs {
+		n := &needs[i]
+		c := n.parcel.item.Change
+		// The peer chooses among the bodies of this change, and can name no other.
+		for body := range bodiesOf(c.Effects...) {
+			if bytes.Equal(body.Id, n.lack.Body.GetId()) {
+				n.body = body
+				break
+			}
+		}
+		switch {
+		case n.body == nil || n.lack.Offset < 0 || n.lack.Offset > n.body.Size:
+			n.err = fmt.Errorf("%s asks for content that was not offered", base)
+		case !n.body.Blob:
+			content := bytes.NewBuffer(make([]byte, 0, n.body.Size))
+			if err := x.cfg.Bodies.Read(ctx, content, c.Bucket, n.body, 0, n.body.Size); err != nil {
+				n.err = unreadableBody{err}
+			}
+			n.data = content.Bytes()
+		default:
+			if n.err = x.uploads.Acquire(round, 1); n.err == nil {
+				uploading.Go(func() {
+					defer x.uploads.Release(1)
+					n.data, n.err = x.upload(round, base, c, n.body, n.lack.Offset)
+				})
+			}
+		}
+	}
+	uploading.Wait()
+	for _, n := range needs {
+		item := n.parcel.item
+		_, lost := errors.AsType[unreadableBody](n.err)
+		switch {
+		case n.err == nil && n.body.Blob:
+			item.Receipts = append(item.Receipts, n.data)
+		case n.err == nil:
+			item.Change.Contents = append(item.Change.Contents, &change.Content{Id: n.body.Id, Data: n.data})
+		case lost:
+			failure = cmp.Or(failure, x.dropSuperseded(ctx, item.Change, n.body, n.err))
+		case round.Err() == nil:
+			failure = cmp.Or(failure, n.err)
+		}
+	}
+	return failure
+}
+
+// upload sends a blob from an offset, and returns its receipt.
+func (x *sender) upload(ctx context.Context, base string, c *change.Change, body *change.Body, offset int64) ([]byte, error) {
+	u := uploadOf(c, body)
+	u.Offset = offset
+	request, err := u.MarshalVT()
+	if err != nil {
+		return nil, err
+	}
+	p := &pieces{offset: offset, size: body.Size, read: func(w io.Writer, offset, length int64) error {
+		return x.cfg.Bodies.Read(ctx, w, c.Bucket, body, offset, length)
+	}}
+	receipt, err := x.remote.callAt(ctx, base, callUpload, request, p.sealedBy)
+	if failed := p.stop(); failed != nil && ctx.Err() == nil {
+		return nil, unreadableBody{failed}
+	}
+	if refusal.CodeOf(err) == refusal.PreconditionFailed && offset > 0 {
+		// A proxy has led to another node than the one that has the beginning.
+		return x.upload(ctx, base, c, body, 0)
+	}
+	return receipt, err
+}
+
+// pieces reads a blob as a run of sealed pieces.
+type pieces struct {
+	call         wire.Call
+	read         func(w io.Writer, offset, length int64) error
+	offset, size int64
+
+	// mu guards against the HTTP client, which may read after its call has ended.
+	mu      sync.Mutex
+	piece   bytes.Buffer
+	sealed  []byte
+	stopped bool
+	failed  error
+}
+
+func (p *pieces) sealedBy(call wire.Call) io.Reader {
+	p.call = call
+	return p
+}
+
+func (p *pieces) Read(buf []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.sealed) == 0 {
+		if p.offset == p.size {
+			return 0, io.EOF
+		} else if p.stopped {
+			return 0, errAbandoned
+		}
+		length := min(pieceSize, p.size-p.offset)
+		p.piece.Reset()
+		p.piece.Grow(int(length))
+		if p.failed = p.read(&p.piece, p.offset, length); p.failed != nil {
+			return 0, p.failed
+		}
+		p.sealed = p.call.Seal(partAt(p.offset), p.piece.Bytes())
+		p.offset += length
+	}
+	n := copy(buf, p.sealed)
+	p.sealed = p.sealed[n:]
+	return n, nil
+}
+
+// stop ends reading, and returns the failure to read the blob if there was one.
+func (p *pieces) stop() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stopped = true
+	return p.failed
+}
+
+// dropSuperseded takes out of a change the versions with a body that cannot be
+// read, if they have been replaced or removed since: the change that did so will
+// settle them. A version that is still there is a failure.
+func (x *sender) dropSuperseded(ctx context.Context, c *change.Change, body *change.Body, cause error) error {
+	for _, e := range slices.Clone(c.Effects) {
+		if !slices.ContainsFunc(e.After.GetParts(), func(p *change.Part) bool { return bytes.Equal(p.Body.Id, body.Id) }) {
+			continue
+		}
+		reply, err := x.do(ctx, &op.Request{Action: "s3:GetObjectVersion", Bucket: c.Bucket, Key: e.Key, VersionId: e.VersionId, Op: &op.Request_Stat{Stat: new(op.Stat)}})
+		gone := slices.Contains([]refusal.Code{refusal.NoSuchBucket, refusal.NoSuchKey, refusal.NoSuchVersion, refusal.MethodNotAllowed}, refusal.CodeOf(err))
+		if !gone && (err != nil || reply.Object.Stamp.Compare(e.After.Stamp) == 0) {
+			return fmt.Errorf("%s/%s cannot be read here: %w; repair it with `tarn scrub`, or write or delete it", c.Bucket, e.Key, cause)
+		}
+		c.Effects = slices.DeleteFunc(slices.Clone(c.Effects), func(other *change.Effect) bool { return other == e })
+	}
+	return nil
+}

@@ -1,0 +1,240 @@
+package peer
+
+import (
+	"cmp"
+	"context"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/config"
+	"github.com/tarn-store/tarn/internal/feed"
+	"github.com/tarn-store/tarn/internal/refusal"
+)
+
+const (
+	// minBandwidth keeps a connection from being taken for a stalled one.
+	minBandwidth = 1 << 10
+	// unlinkPatience bounds the attempt to revoke a key at a peer that may be gone.
+	unlinkPatience = 5 * time.Second
+)
+
+var bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
+
+// check refuses unsound settings, and brings their URLs into the usual form.
+func (d *definition) check() (err error) {
+	for _, u := range []*string{&d.URL, &d.ReverseURL} {
+		if *u, err = config.ParseURL(*u); err != nil {
+			return refusal.New(refusal.InvalidArgument, "the address of a site: %v", err)
+		}
+	}
+	if d.URL == "" {
+		return refusal.New(refusal.InvalidArgument, "a peer needs the URL of the other site")
+	}
+	if d.Bandwidth != 0 && d.Bandwidth < minBandwidth {
+		return refusal.New(refusal.InvalidArgument, "the bandwidth is at least 1 KiB/s, or 0 for no limit; to send nothing, pause the peer")
+	}
+	if d.MaxBacklog < 0 {
+		return refusal.New(refusal.InvalidArgument, "the greatest backlog cannot be negative")
+	}
+	for _, bucket := range slices.Concat(d.Buckets, d.Exclude) {
+		if !bucketName.MatchString(bucket) {
+			return refusal.New(refusal.InvalidBucketName, "%q is not a bucket's name; a peer takes whole buckets, without wildcards", bucket)
+		}
+		if slices.Contains(d.Buckets, bucket) && slices.Contains(d.Exclude, bucket) {
+			return refusal.New(refusal.InvalidArgument, "the bucket %q is both included and excluded", bucket)
+		}
+	}
+	return nil
+}
+
+// Describe returns a peer's settings, which hold no secret, and the site that it sends to.
+func Describe(spec feed.Spec) (client.Peer, client.PeerSite) {
+	d, _ := decode(spec) // If they are unreadable, the feed fails and says so.
+	return client.Peer{
+		Name: d.Name, URL: d.URL, WithKeys: d.System, Buckets: d.Buckets, Exclude: d.Exclude, Bandwidth: d.Bandwidth, MaxBacklog: d.MaxBacklog,
+	}, client.PeerSite{Name: d.Site.Name, ID: d.Site.ID.String()}
+}
+
+// greet learns which site is at a peer's URL, whichever was there before. With
+// root, it uses that key of the other site's, and else the peer's own.
+func (s *Service) greet(ctx context.Context, d definition, root *client.PeerKey) (*remote, greeting, error) {
+	r := s.remote(d)
+	r.to = identity{}
+	if root != nil {
+		// The root key goes only to the address that the operator gave.
+		r.path, r.key, r.urls = RootPath, key{root.AccessKey, root.SecretKey}, r.urls[:1]
+		if root.SecretKey == "" {
+			own, err := s.cfg.Keys.Lookup(ctx, root.AccessKey)
+			if err != nil {
+				return nil, greeting{}, refusal.New(refusal.InvalidArgument, "the key for the other site lacks its secret")
+			}
+			r.key.Secret = own.Secret
+		}
+	}
+	other, err := ask[greeting](ctx, r, callHello, none{})
+	if err != nil {
+		return nil, other, err
+	}
+	if other.Site.ID == s.self.ID {
+		return nil, other, refusal.New(refusal.InvalidArgument, "%s is this site itself (%s), or a copy of its directory: a peer is another site", d.URL, s.self.Name)
+	}
+	if twin, ok := s.peerFor(other.Site.ID); ok && twin.Name != d.Name {
+		return nil, other, refusal.New(refusal.Conflict, "the site at %s (%s) is already added, as the peer %s", d.URL, other.Site.Name, twin.Name)
+	}
+	return r, other, nil
+}
+
+// Add starts sending to another site, with a copy of all that is here. A key
+// without a secret is one of this site's that works there too.
+func (s *Service) Add(ctx context.Context, p client.NewPeer) error {
+	d := definition{
+		Spec:     feed.Spec{Name: p.Name, System: p.WithKeys, MaxBacklog: p.MaxBacklog},
+		settings: settings{URL: p.URL, ReverseURL: p.ReverseURL, filter: filter{p.Buckets, p.Exclude}, Bandwidth: p.Bandwidth},
+	}
+	if p.TwoWay {
+		d.ReverseURL = cmp.Or(p.ReverseURL, s.cfg.Advertise)
+	} else if p.ReverseURL != "" {
+		return refusal.New(refusal.InvalidArgument, "--reverse-url is only for --two-way")
+	}
+	if err := cmp.Or(feed.CheckName(p.Name), d.check()); err != nil {
+		return err
+	}
+	// Before the other site is changed.
+	for _, kind := range []feed.Kind{feed.Peer, feed.Listener} {
+		if _, err := s.cfg.Feeds.Get(ctx, kind, p.Name); err == nil {
+			return refusal.New(refusal.Conflict, "a %s named %s is already added; change it with set, or remove it first", kind, p.Name)
+		} else if refusal.CodeOf(err) != refusal.NotFound {
+			return err
+		}
+	}
+	r, other, err := s.greet(ctx, d, &p.Key)
+	if err != nil {
+		return err
+	}
+	if err := s.link(ctx, r, &d, other, p.Force); err != nil {
+		return err
+	}
+	return s.cfg.Feeds.Add(ctx, d.encode(), fromTheTop())
+}
+
+// Set changes what this site sends to a peer. One that comes to cover more
+// starts a new copy.
+func (s *Service) Set(ctx context.Context, name string, u client.PeerUpdate) error {
+	old, err := s.definition(ctx, name)
+	if err != nil {
+		return err
+	}
+	edit := func(d *definition) error {
+		update(&d.URL, u.URL)
+		update(&d.System, u.WithKeys)
+		update(&d.Buckets, u.Buckets)
+		update(&d.Exclude, u.Exclude)
+		update(&d.Bandwidth, u.Bandwidth)
+		update(&d.MaxBacklog, u.MaxBacklog)
+		return d.check()
+	}
+	d := old
+	if err := edit(&d); err != nil {
+		return err
+	}
+	gainsKeys := d.System && !old.System
+	if gainsKeys {
+		if err := s.allowKeys(ctx, d, u.Key); err != nil {
+			return err
+		}
+	}
+	if gainsKeys || d.exceeds(old.filter) {
+		return s.cfg.Feeds.Seek(ctx, feed.Peer, name, fromTheTop(), editing(edit))
+	}
+	return s.cfg.Feeds.Set(ctx, feed.Peer, name, editing(edit))
+}
+
+func update[T any](field, value *T) {
+	if value != nil {
+		*field = *value
+	}
+}
+
+// allowKeys has the peer accept access keys from this site.
+func (s *Service) allowKeys(ctx context.Context, d definition, root client.PeerKey) error {
+	r, other, err := s.greet(ctx, d, &root)
+	if err != nil {
+		return err
+	}
+	if other.Site != d.Site || d.Self != s.self.ID {
+		return refusal.New(refusal.Conflict, "one of the sites was restored or replaced: run `tarn peer resync %s` first", d.Name)
+	}
+	d.ReverseURL = ""
+	return s.link(ctx, r, &d, other, true)
+}
+
+// Resync accepts whichever site is now at a peer's URL, offers it everything
+// again, and resumes. The root key is used only if the peer's own is refused.
+func (s *Service) Resync(ctx context.Context, name string, q client.Resync) error {
+	d, err := s.definition(ctx, name)
+	if err != nil {
+		return err
+	}
+	r, other, err := s.greet(ctx, d, nil)
+	if refusal.CodeOf(err) == wrongKey {
+		r, other, err = s.greet(ctx, d, &q.Key)
+		if other.Site.ID == d.Site.ID {
+			d.ReverseURL = "" // That site decides for itself what it still sends.
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if err := s.link(ctx, r, &d, other, q.Force); err != nil {
+		return err
+	}
+	return s.cfg.Feeds.Seek(ctx, feed.Peer, name, fromTheTop(), editing(func(to *definition) error {
+		to.Site, to.Self, to.Nodes, to.key, to.Paused = d.Site, d.Self, d.Nodes, d.key, false
+		return nil
+	}))
+}
+
+// SetPaused pauses or resumes a peer.
+func (s *Service) SetPaused(ctx context.Context, name string, paused bool) error {
+	return s.cfg.Feeds.SetPaused(ctx, feed.Peer, name, paused)
+}
+
+// Remove stops sending to a peer, and revokes this site's key there if it can.
+func (s *Service) Remove(ctx context.Context, name string) (client.PeerRemoval, error) {
+	d, unknown := s.definition(ctx, name)
+	if err := s.cfg.Feeds.Remove(ctx, feed.Peer, name); err != nil {
+		return client.PeerRemoval{}, err
+	}
+	removal := client.PeerRemoval{Removed: name, AccessKey: d.key.AccessKey}
+	// A restored site leaves alone the key that its original may still be using.
+	if unknown == nil && d.Self == s.self.ID {
+		ctx, cancel := context.WithTimeout(ctx, unlinkPatience)
+		defer cancel()
+		other, err := ask[greeting](ctx, s.remote(d), callUnlink, none{})
+		removal.Revoked, removal.StillSentBy = err == nil, other.SendsBack
+	}
+	return removal, nil
+}
+
+// Declare adds a peer of a node's settings, or makes the one that exists match.
+func (s *Service) Declare(ctx context.Context, p config.Peer) error {
+	root := client.PeerKey{AccessKey: p.AccessKey, SecretKey: string(p.SecretKey)}
+	want := client.Peer{Name: p.Name, URL: p.URL, WithKeys: p.WithKeys, Buckets: p.Buckets, Exclude: p.Exclude, Bandwidth: p.Bandwidth, MaxBacklog: p.MaxBacklog}
+	if _, err := s.definition(ctx, p.Name); refusal.CodeOf(err) != refusal.NotFound {
+		return s.Set(ctx, p.Name, client.PeerUpdate{
+			URL: &want.URL, WithKeys: &want.WithKeys, Buckets: &want.Buckets, Exclude: &want.Exclude,
+			Bandwidth: &want.Bandwidth, MaxBacklog: &want.MaxBacklog, Key: root,
+		})
+	}
+	// Two sites may declare each other, and the other may have come first.
+	_, other, err := s.greet(ctx, definition{Spec: feed.Spec{Name: p.Name}, settings: settings{URL: p.URL}}, &root)
+	if twin, ok := s.peerFor(other.Site.ID); ok {
+		s.cfg.Logger.Info("a declared peer is there already", "declared", p.Name, "peer", twin.Name)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return s.Add(ctx, client.NewPeer{Peer: want, TwoWay: p.TwoWay, Key: root})
+}

@@ -1,0 +1,215 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/peer/wire"
+	"github.com/tarn-store/tarn/internal/refusal"
+)
+
+const (
+	// pieceSize is how much of a blob is sealed at a time, and the most that a
+	// cut connection wastes.
+	pieceSize = 256 << 10
+	// maxTransfers bounds the blobs that are arriving at a node, and transferLife
+	// how long one waits for its sender to come back.
+	maxTransfers = 256
+	transferLife = 10 * time.Minute
+	// renewAfter is the age at which a receipt is replaced. With uploadRound, it
+	// stays well below the age at which the cleaner takes a blob for an orphan.
+	renewAfter = 2 * time.Minute
+)
+
+var errAbandoned = errors.New("the transfer was abandoned")
+
+type transferID struct {
+	from                           ids.Site
+	bucket, key, versionID, origin string
+	size                           int64
+}
+
+func transferOf(from ids.Site, u *wire.Upload) transferID {
+	return transferID{from, u.Bucket, u.Key, u.VersionId, string(u.Origin), u.Size}
+}
+
+// transfer is a blob that is being staged. It outlives the call that began it,
+// so that another can go on where that was cut.
+type transfer struct {
+	// writing orders the pieces, should an old call still be alive.
+	writing sync.Mutex
+	offset  atomic.Int64
+	pipe    *io.PipeWriter
+	expiry  *time.Timer
+
+	// done is closed once staged and err are set.
+	done   chan struct{}
+	staged *op.Staged
+	err    error
+}
+
+// transfers are those of one node. The zero value is ready.
+type transfers struct {
+	mu      sync.Mutex
+	byID    map[transferID]*transfer
+	closed  bool
+	staging sync.WaitGroup
+}
+
+// arrived returns how much of a blob need not be sent again.
+func (ts *transfers) arrived(id transferID) int64 {
+	if t := ts.find(id); t != nil {
+		return t.offset.Load()
+	}
+	return 0
+}
+
+func (ts *transfers) find(id transferID) *transfer {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	return ts.byID[id]
+}
+
+// begin starts a blob from its first byte, in place of any earlier attempt.
+func (ts *transfers) begin(id transferID, bodies op.Bodies) (*transfer, error) {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	if old := ts.byID[id]; old != nil {
+		old.abandon()
+	} else if ts.closed || len(ts.byID) >= maxTransfers {
+		return nil, refusal.New(refusal.SlowDown, "the node is receiving too many large objects at once")
+	}
+	r, w := io.Pipe()
+	t := &transfer{pipe: w, done: make(chan struct{})}
+	t.expiry = time.AfterFunc(transferLife, t.abandon)
+	if ts.byID == nil {
+		ts.byID = map[transferID]*transfer{}
+	}
+	ts.byID[id] = t
+	ts.staging.Go(func() {
+		t.staged, t.err = bodies.Stage(context.Background(), id.bucket, r, id.size)
+		_ = r.CloseWithError(t.err)
+		t.expiry.Stop()
+		ts.mu.Lock()
+		defer ts.mu.Unlock()
+		if ts.byID[id] == t {
+			delete(ts.byID, id)
+		}
+		close(t.done)
+	})
+	return t, nil
+}
+
+func (ts *transfers) close() {
+	ts.mu.Lock()
+	ts.closed = true
+	for _, t := range ts.byID {
+		t.abandon()
+	}
+	ts.mu.Unlock()
+	ts.staging.Wait()
+}
+
+func (t *transfer) abandon() { _ = t.pipe.CloseWithError(errAbandoned) }
+
+// errElsewhere tells a sender that this node cannot go on from that offset.
+func errElsewhere() error {
+	return refusal.New(refusal.PreconditionFailed, "the transfer does not stand where it was to be resumed")
+}
+
+func (t *transfer) write(offset int64, piece []byte) error {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	if t.offset.Load() != offset {
+		return errElsewhere()
+	}
+	if _, err := t.pipe.Write(piece); errors.Is(err, io.ErrClosedPipe) {
+		return errElsewhere()
+	} else if err != nil {
+		return err
+	}
+	t.offset.Add(int64(len(piece)))
+	t.expiry.Reset(transferLife)
+	return nil
+}
+
+// serveUpload stages a blob, and replies with its receipt.
+func (s *Service) serveUpload(c Call, call wire.Call, request []byte) (_ []byte, err error) {
+	u := new(wire.Upload)
+	if err := u.UnmarshalVT(request); err != nil {
+		return nil, unreadable(err)
+	}
+	if _, err := ids.BodyFrom(u.Origin); err != nil || u.Offset < 0 || u.Size <= 0 || u.Offset > u.Size {
+		return nil, refusal.New(refusal.InvalidArgument, "an upload needs the id of a body, its size, and an offset within that")
+	}
+	id := transferOf(c.Site, u)
+	t := s.transfers.find(id)
+	if u.Offset == 0 {
+		if t, err = s.transfers.begin(id, s.cfg.Bodies); err != nil {
+			return nil, err
+		}
+	} else if t == nil || t.offset.Load() != u.Offset {
+		return nil, errElsewhere()
+	}
+	for offset := u.Offset; offset < u.Size; {
+		piece, err := call.Open(partAt(offset), c.Body, int(min(pieceSize, u.Size-offset)))
+		if err != nil {
+			return nil, unreadable(err)
+		}
+		if err := t.write(offset, piece); err != nil {
+			return nil, err
+		}
+		offset += int64(len(piece))
+	}
+	_ = t.pipe.Close() // It cannot fail.
+	if <-t.done; t.err != nil {
+		return nil, t.err
+	}
+	staged := t.staged.CloneVT()
+	staged.Body.Origin = u.Origin
+	return s.receipt(u.Bucket, staged), nil
+}
+
+func partAt(offset int64) string { return strconv.FormatInt(offset, 10) }
+
+// receipt lets the sender name a staged blob to any node, and no other blob.
+func (s *Service) receipt(bucket string, staged *op.Staged) []byte {
+	data, _ := staged.MarshalVT() // It cannot fail.
+	return s.cfg.Secret.Seal(s.receiptPurpose(bucket), data)
+}
+
+func (s *Service) receiptPurpose(bucket string) string {
+	return "peer receipt " + s.self.address() + " " + bucket
+}
+
+// redeem returns the blobs of some receipts, and the receipts to use from now on.
+// The parts of one object may take hours to arrive, so those that have waited are
+// linked under new ids. One that is no good is left out, and so is asked for again.
+func (s *Service) redeem(ctx context.Context, bucket string, receipts [][]byte) (blobs []*op.Staged, renewed [][]byte) {
+	for _, receipt := range receipts {
+		staged := new(op.Staged)
+		data, err := s.cfg.Secret.Open(s.receiptPurpose(bucket), receipt)
+		if err != nil || staged.UnmarshalVT(data) != nil {
+			continue
+		}
+		if id, err := ids.BodyFrom(staged.Body.GetId()); err != nil {
+			continue
+		} else if s.cfg.Now().Sub(id.Born()) > renewAfter {
+			clone, err := s.cfg.Bodies.Clone(ctx, bucket, staged.Body, bucket)
+			if err != nil {
+				continue
+			}
+			clone.Body.Origin = staged.Body.Origin
+			staged, receipt = clone, s.receipt(bucket, clone)
+		}
+		blobs, renewed = append(blobs, staged), append(renewed, receipt)
+	}
+	return blobs, renewed
+}
