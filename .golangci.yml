@@ -87,7 +87,7 @@ linters:
         readers-of-changes:
           files:
             - "!$test"
-            - "**/internal/{events,peer,backup,rewind,lifecycle,check}/**"
+            - "**/internal/{events,peer,archive,backup,restore,rewind,lifecycle,check,dump}/**"
           deny:
             - &s3api { pkg: github.com/tarn-store/tarn/internal/s3api, desc: HTTP is above this layer }
             - &admin { pkg: github.com/tarn-store/tarn/internal/admin, desc: HTTP is above this layer }

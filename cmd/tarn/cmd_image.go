@@ -12,6 +12,7 @@ func (a *app) imageCommand() *cobra.Command {
 	return parent("image", "Save and inspect images, the checkpoints of a group's state",
 		a.imageSaveCommand(),
 		a.imageListCommand(),
+		a.imageDumpCommand(),
 	)
 }
 

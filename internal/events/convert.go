@@ -17,11 +17,12 @@ import (
 func toObjectChange(e *change.Effect) client.ObjectChange {
 	return client.ObjectChange{
 		Key: e.Key, VersionID: e.VersionId, Event: e.Event.Name(), Visible: e.IsVisible,
-		Before: toObject(e.Before), After: toObject(e.After), Hidden: toObject(e.Hidden), Revealed: toObject(e.Revealed),
+		Before: ToObject(e.Before), After: ToObject(e.After), Hidden: ToObject(e.Hidden), Revealed: ToObject(e.Revealed),
 	}
 }
 
-func toObject(o *change.Object) *client.LedgerObject {
+// ToObject returns a version as the ledger shows it.
+func ToObject(o *change.Object) *client.LedgerObject {
 	if o == nil {
 		return nil
 	}
@@ -77,7 +78,7 @@ func toGrants(grants []*change.Grant) []client.LedgerGrant {
 func toUploadChange(u *change.UploadEffect) client.UploadChange {
 	out := client.UploadChange{ID: u.Upload.GetId(), Key: u.Upload.GetKey(), Closed: u.Closed}
 	if u.Opened {
-		out.Opened = cmp.Or(toObject(u.Upload.GetTemplate()), &client.LedgerObject{})
+		out.Opened = cmp.Or(ToObject(u.Upload.GetTemplate()), &client.LedgerObject{})
 	}
 	if p := u.Written; p != nil {
 		out.Part = &client.LedgerPart{Number: p.Number, Size: p.Body.GetSize(), ETag: p.Etag, Checksum: toChecksum(p.Checksum)}
@@ -86,10 +87,11 @@ func toUploadChange(u *change.UploadEffect) client.UploadChange {
 }
 
 func toBucketChange(e *change.BucketEffect) *client.BucketChange {
-	return &client.BucketChange{Setting: strings.ToLower(nameIfSet(e.Setting)), Before: toBucket(e.Before), After: toBucket(e.After)}
+	return &client.BucketChange{Setting: strings.ToLower(nameIfSet(e.Setting)), Before: ToBucket(e.Before), After: ToBucket(e.After)}
 }
 
-func toBucket(b *change.Bucket) *client.LedgerBucket {
+// ToBucket returns a bucket as the ledger shows it, or nil for a removed one.
+func ToBucket(b *change.Bucket) *client.LedgerBucket {
 	if b == nil || b.Removed {
 		return nil
 	}
@@ -138,7 +140,8 @@ func toLifecycleRule(r *change.LifecycleRule) client.LedgerLifecycleRule {
 	return out
 }
 
-func toKeyChange(e *change.KeyEffect) *client.KeyChange {
+// ToKeyChange returns what happened to an access key, without its secret.
+func ToKeyChange(e *change.KeyEffect) *client.KeyChange {
 	k := e.After
 	if k.GetRemoved() && e.Before != nil {
 		k = e.Before

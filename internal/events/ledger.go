@@ -146,6 +146,6 @@ func (s share) addTo(record *client.Change) {
 		record.BucketChange = toBucketChange(s.bucket)
 	}
 	if s.accessKey != nil {
-		record.KeyChange = toKeyChange(s.accessKey)
+		record.KeyChange = ToKeyChange(s.accessKey)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tarn-store/tarn/internal/archive"
 	"github.com/tarn-store/tarn/internal/config"
 	"github.com/tarn-store/tarn/internal/coord"
 	"github.com/tarn-store/tarn/internal/ids"
@@ -53,6 +54,7 @@ func (n *Node) identify(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	n.nameRestored()
 	if want := n.cfg.ExpectSite; want != 0 && want != n.id.Site.ID {
 		return fmt.Errorf("--expect-site is %s, but %s belongs to site %s (%s)", want, n.cfg.Data, n.id.Site.ID, n.id.Site.Name)
 	}
@@ -117,11 +119,18 @@ func (n *Node) finishFirstStart(ctx context.Context) error {
 		site.Sites.Fact(n.id.Site.ID.String(), n.id.Site),
 		site.Nodes.Fact(n.id.Node.String(), n.self()),
 	}}
+	// A restored site's feeds come first: nothing is cleaned until the site's fact is there.
+	restored, err := archive.ReadRestored(n.cfg.FS, n.cfg.Data)
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, foundingPatience)
 	defer cancel()
-	for err := n.coord.Propose(ctx, founding); err != nil; err = n.coord.Propose(ctx, founding) {
-		if wake.Sleep(ctx, registerPause) != nil {
-			return fmt.Errorf("a new site needs its coordination store (--coord %s): %w", n.cfg.Coord, err)
+	for _, a := range append(restored, founding) {
+		for err := n.coord.Propose(ctx, a); err != nil; err = n.coord.Propose(ctx, a) {
+			if wake.Sleep(ctx, registerPause) != nil {
+				return fmt.Errorf("a new site needs its coordination store (--coord %s): %w", n.cfg.Coord, err)
+			}
 		}
 	}
 	n.nodes.Set([]site.Node{n.self()})
