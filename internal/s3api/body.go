@@ -42,11 +42,20 @@ func (c *call) readAll(maxBytes int64, want digests) ([]byte, error) {
 	r := c.newDigester(body, body.Size(), want)
 	r.trailers = body
 	var data []byte
+	var anonymous int64
+	defer func() { c.h.anonymous.give(anonymous) }()
 	for {
 		// Memory is reserved as bytes arrive, so merely announcing them holds none.
 		if len(data) == cap(data) {
 			more := max(len(data)/2, 2*bytes.MinRead)
-			if err := c.reserve(parsedSize * int64(more)); err != nil {
+			cost := parsedSize * int64(more)
+			if c.actor.Account == "" {
+				if err := c.h.anonymous.take(cost); err != nil {
+					return nil, err
+				}
+				anonymous += cost
+			}
+			if err := c.reserve(cost); err != nil {
 				return nil, err
 			}
 			data = slices.Grow(data, more)

@@ -33,6 +33,7 @@ type call struct {
 	signature         sigv4.Signature
 	caller            op.Caller
 	actor             change.Actor
+	spareConditions   []change.Header
 	// bucketCreated ties a write to the bucket that it was authorized in.
 	bucketCreated int64
 

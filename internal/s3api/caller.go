@@ -58,12 +58,12 @@ func (c *call) signIn(accessKey string, verify func(secret string) error) error 
 func (c *call) scanHeaders() error {
 	for name, values := range c.header {
 		switch name {
-		case "X-Amz-Acl", "X-Amz-Content-Sha256", "X-Amz-Copy-Source", "X-Amz-Metadata-Directive", "X-Amz-Object-Ownership",
+		case "X-Amz-Acl", "X-Amz-Copy-Source", "X-Amz-Metadata-Directive", "X-Amz-Object-Ownership",
 			"X-Amz-Storage-Class", "X-Amz-Grant-Full-Control", "X-Amz-Grant-Read", "X-Amz-Grant-Read-Acp", "X-Amz-Grant-Write",
 			"X-Amz-Grant-Write-Acp", "If-Match", "If-None-Match":
-			if !c.caller.IsRoot() {
-				c.headerCondition(name, values)
-			}
+			c.headerCondition(name, values)
+		case "X-Amz-Content-Sha256":
+			c.condition("s3:x-amz-content-sha256", values[0])
 		case "Referer":
 			c.condition("aws:referer", values[0])
 		case "X-Amz-Website-Redirect-Location", "X-Amz-Write-Offset-Bytes", "X-Amz-Mfa", "X-Amz-If-Match-Initiated-Time":
@@ -103,9 +103,17 @@ func (c *call) headerCondition(name string, values []string) {
 
 // condition sets a condition key for policies, to which root is not subject.
 func (c *call) condition(key, value string) {
-	if !c.caller.IsRoot() {
-		c.caller.Conditions = append(c.caller.Conditions, &change.Header{Name: key, Value: []byte(value)})
+	if c.caller.IsRoot() {
+		return
 	}
+	// Every signed request sets a few, so they are allocated together.
+	const usual = 4
+	if len(c.spareConditions) == 0 {
+		c.spareConditions, c.caller.Conditions = make([]change.Header, usual), slices.Grow(c.caller.Conditions, usual)
+	}
+	h := &c.spareConditions[0]
+	h.Name, h.Value = key, []byte(value)
+	c.spareConditions, c.caller.Conditions = c.spareConditions[1:], append(c.caller.Conditions, h)
 }
 
 // dropConditions unsets the keys that start with any of the prefixes.

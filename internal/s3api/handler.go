@@ -60,7 +60,7 @@ type Handler struct {
 	verifier *sigv4.Verifier
 	judge    *access.Judge
 
-	requests, buffered budget
+	requests, buffered, anonymous budget
 
 	writers sync.Pool // of *s3xml.Writer
 	blocks  sync.Pool // of *hashBlock
@@ -77,14 +77,15 @@ func New(cfg Config) *Handler {
 		cfg.Logger = slog.New(slog.DiscardHandler)
 	}
 	return &Handler{
-		cfg:      cfg,
-		routes:   newRouteTable(),
-		verifier: sigv4.NewVerifier(cfg.Now),
-		judge:    access.NewJudge(),
-		requests: budget{what: "requests", size: limit.Requests},
-		buffered: budget{what: "bytes", size: limit.BufferedBytes},
-		writers:  sync.Pool{New: func() any { return new(s3xml.Writer) }},
-		blocks:   sync.Pool{New: func() any { return new(hashBlock) }},
+		cfg:       cfg,
+		routes:    newRouteTable(),
+		verifier:  sigv4.NewVerifier(cfg.Now),
+		judge:     access.NewJudge(),
+		requests:  budget{what: "requests", size: limit.Requests},
+		buffered:  budget{what: "bytes", size: limit.BufferedBytes},
+		anonymous: budget{what: "anonymous bytes", size: limit.AnonymousBytes},
+		writers:   sync.Pool{New: func() any { return new(s3xml.Writer) }},
+		blocks:    sync.Pool{New: func() any { return new(hashBlock) }},
 	}
 }
 

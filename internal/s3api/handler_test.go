@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/op"
@@ -181,6 +182,24 @@ func TestOverloadIsSlowDownAndLeavesNothingHeld(t *testing.T) {
 		if w := answer(h, put(10)); w.Code != http.StatusOK || h.requests.used.Load() != 0 || h.buffered.used.Load() != 0 {
 			t.Errorf("after too many %s: got %d, with %d requests and %d bytes held", b.what, w.Code, h.requests.used.Load(), h.buffered.used.Load())
 		}
+	}
+}
+
+func TestDocumentsHoldLittleAndNotForLong(t *testing.T) {
+	h := (&script{refuse: refusal.New(refusal.NoSuchBucket, "no")}).handler()
+	document := func() *http.Request {
+		return httptest.NewRequest(http.MethodPost, "/b?delete", iotest.OneByteReader(strings.NewReader("<Delete><Object><Key>k</Key></Object></Delete>")))
+	}
+	h.anonymous.used.Store(limit.AnonymousBytes)
+	if stranger, ann := answer(h, document()), answer(h, signed(t, document(), "ann")); stranger.Code != http.StatusServiceUnavailable || ann.Code != http.StatusNotFound {
+		t.Errorf("while strangers hold their share, another got %d and an account %d", stranger.Code, ann.Code)
+	}
+	h.anonymous.give(limit.AnonymousBytes)
+
+	now := time.Now()
+	h.cfg.Now = func() time.Time { now = now.Add(limit.DocumentTime / 10); return now }
+	if w := answer(h, document()); !strings.Contains(w.Body.String(), "RequestTimeout") || h.anonymous.used.Load()+h.buffered.used.Load() != 0 {
+		t.Errorf("a dripped document got %s, and left %d bytes held", w.Body, h.anonymous.used.Load()+h.buffered.used.Load())
 	}
 }
 

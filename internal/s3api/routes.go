@@ -187,6 +187,7 @@ func isArgument(name string) bool {
 		"key-marker", "version-id-marker", "upload-id-marker", "max-uploads", "max-parts", "part-number-marker",
 		"max-buckets", "bucket-region", "versionId", "partNumber", "id",
 		"AWSAccessKeyId", "Signature", "Expires", "content-type", "content-md5", // presigned with version 2
+		"bucket", "key", "etag", // added by the redirect after a browser upload
 		"suffix", "ping", "metadata", "withUpdatedAt": // from MinIO's clients
 		return true
 	}

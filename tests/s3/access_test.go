@@ -51,7 +51,7 @@ func rules() map[string]rule {
 		"PutObjectLegalHold":                 {body: el("LegalHold/Status", "OFF")},
 		"CompleteMultipartUpload":            {body: el("CompleteMultipartUpload/Part", el("PartNumber", "1"), el("ETag", "d41d8cd98f00b204e9800998ecf8427e"))},
 	}
-	for _, name := range strings.Fields(`ListenNotification ListenBucketNotification ListObjects ListObjectsV2 ListObjectVersions
+	for name := range strings.FieldsSeq(`ListenNotification ListenBucketNotification ListObjects ListObjectsV2 ListObjectVersions
 		ListMultipartUploads GetBucketAcl GetBucketPolicy GetBucketPolicyStatus GetBucketTagging GetBucketCors
 		GetBucketLifecycleConfiguration GetPublicAccessBlock GetBucketOwnershipControls GetBucketNotificationConfiguration
 		GetBucketEncryption GetBucketReplication GetBucketWebsite GetBucketLogging GetBucketAccelerateConfiguration
@@ -60,7 +60,7 @@ func rules() map[string]rule {
 		GetObject HeadObject GetObjectAcl GetObjectTagging GetObjectRetention GetObjectLegalHold ListParts`) {
 		r[name] = rule{allowed: "reader"}
 	}
-	for _, name := range strings.Fields(`DeleteBucket PostObject DeleteBucketPolicy DeleteBucketTagging DeleteBucketCors
+	for name := range strings.FieldsSeq(`DeleteBucket PostObject DeleteBucketPolicy DeleteBucketTagging DeleteBucketCors
 		DeleteBucketLifecycle DeletePublicAccessBlock DeleteBucketOwnershipControls PutObject CopyObject DeleteObject
 		DeleteObjectTagging CreateMultipartUpload UploadPart UploadPartCopy AbortMultipartUpload`) {
 		r[name] = rule{}

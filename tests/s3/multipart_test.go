@@ -30,12 +30,12 @@ func (u upload) put(n int, content string, headers ...string) reply {
 
 // completion lists parts from the replies to their uploads, numbered from one.
 func completion(parts ...reply) string {
-	var list string
+	var list []string
 	for i, p := range parts {
 		etag := p.header.Get("ETag") + strings.Join(p.all("ETag"), "")
-		list += el("Part", el("ETag", etag), el("PartNumber", fmt.Sprint(i+1)))
+		list = append(list, el("Part", el("ETag", etag), el("PartNumber", fmt.Sprint(i+1))))
 	}
-	return el("CompleteMultipartUpload", list)
+	return el("CompleteMultipartUpload", list...)
 }
 
 func (u upload) complete(parts ...reply) reply {

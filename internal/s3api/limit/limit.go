@@ -55,6 +55,9 @@ const (
 const (
 	Requests      = 4096
 	BufferedBytes = 256 << 20
+	// AnonymousBytes is the share of those that documents without a key may hold
+	// while they arrive, so that strangers cannot starve everyone else.
+	AnonymousBytes = 32 << 20
 )
 
 // UserAgentBytes is how much of a User-Agent goes into the journal.
