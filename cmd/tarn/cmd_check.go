@@ -12,8 +12,8 @@ import (
 	"github.com/tarn-store/tarn/internal/units"
 )
 
-// maxListed bounds the objects shown for one file. The JSON has them all.
-const maxListed = 20
+// maxHolders bounds the objects shown for one file. The JSON has them all.
+const maxHolders = 20
 
 // offline makes the RunE of a command that reads a data directory or a backup.
 // It gives the command a --data of its own, which stands for no key.
@@ -82,10 +82,10 @@ func printCheck(p *printer, r check.Report) {
 }
 
 func printHolders(p *printer, label string, holders []archive.Holder) {
-	for _, h := range holders[:min(len(holders), maxListed)] {
+	for _, h := range holders[:min(len(holders), maxHolders)] {
 		p.line("  %s: %s", label, h)
 	}
-	if len(holders) > maxListed {
-		p.line("  and %d more, which --json lists", len(holders)-maxListed)
+	if len(holders) > maxHolders {
+		p.line("  and %d more, which --json lists", len(holders)-maxHolders)
 	}
 }
