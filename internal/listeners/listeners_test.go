@@ -133,14 +133,14 @@ func newRig(t testing.TB, s *sink, l client.Listener) *rig {
 func (r *rig) start() {
 	r.feeds = feed.New(r.Config(1))
 	r.Service = listeners.New(listeners.Config{
-		Feeds: r.feeds, Drivers: map[string]listener.Driver{"test": r.sink}, Now: time.Now, Logger: testkit.Logger(r.sink.t),
+		Feeds: r.feeds, Drivers: map[string]listener.Driver{"test": r.sink}, Now: time.Now, Logger: testkit.Logger(r.t),
 	})
 	r.stop = r.Run(r.feeds)
 }
 
 func (r *rig) status(what string, holds func(feed.Status) bool) (s feed.Status) {
-	r.sink.t.Helper()
-	testkit.Eventually(r.sink.t, what, func() bool {
+	r.t.Helper()
+	testkit.Eventually(r.t, what, func() bool {
 		s, _ = r.feeds.StatusOf(context.Background(), feed.Listener, "l")
 		return holds(s)
 	})
