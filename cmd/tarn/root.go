@@ -48,6 +48,7 @@ Exit status: 0 done, 1 failed or found differences, 2 wrong usage.`
 		a.historyCommand(),
 		a.scrubCommand(),
 		a.rewindCommand(),
+		a.importCommand(),
 		a.backupCommand(),
 		a.restoreCommand(),
 		a.checkCommand(),

@@ -15,10 +15,14 @@ func (o *Object) LooksLike(other *Object) bool {
 		o.Owner == other.Owner && o.StorageClass == other.StorageClass &&
 		o.Checksum.GetAlgorithm() == other.Checksum.GetAlgorithm() && bytes.Equal(o.Checksum.GetValue(), other.Checksum.GetValue()) &&
 		sameSet(o.Headers, other.Headers, func(a, b *Header) bool { return a.Name == b.Name && bytes.Equal(a.Value, b.Value) }) &&
-		SameTags(o.Tags.GetTags(), other.Tags.GetTags()) &&
-		sameSet(o.Grants(), other.Grants(), func(a, b *Grant) bool {
-			return a.Permission == b.Permission && a.Account == b.Account && a.Group == b.Group
-		})
+		SameTags(o.Tags.GetTags(), other.Tags.GetTags()) && SameGrants(o.Grants(), other.Grants())
+}
+
+// SameGrants compares grants in any order.
+func SameGrants(a, b []*Grant) bool {
+	return sameSet(a, b, func(a, b *Grant) bool {
+		return a.Permission == b.Permission && a.Account == b.Account && a.Group == b.Group
+	})
 }
 
 // SameTags compares tags in any order.

@@ -114,6 +114,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.openBackup,
 		n.openCluster,
 		n.runLifecycle,
+		n.openImport,
 		n.openStatus,
 		n.serve,
 		n.finishFirstStart,

@@ -2416,8 +2416,11 @@ type Put struct {
 	Acl        *ACLSpec    `protobuf:"bytes,3,opt,name=acl,proto3" json:"acl,omitempty"`
 	Conditions *Conditions `protobuf:"bytes,4,opt,name=conditions,proto3" json:"conditions,omitempty"`
 	// OBJECT_PUT, OBJECT_POSTED, OBJECT_COPIED, or for root OBJECT_IMPORTED.
-	Type          change.Type    `protobuf:"varint,5,opt,name=type,proto3,enum=tarn.change.Type" json:"type,omitempty"`
-	Source        *change.Source `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`
+	Type   change.Type    `protobuf:"varint,5,opt,name=type,proto3,enum=tarn.change.Type" json:"type,omitempty"`
+	Source *change.Source `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`
+	// An import may name an upload of the key, which holds exactly its parts and
+	// is closed by it. Staged bodies would not outlast a long copy.
+	UploadId      string `protobuf:"bytes,7,opt,name=upload_id,json=uploadId,proto3" json:"upload_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2492,6 +2495,13 @@ func (x *Put) GetSource() *change.Source {
 		return x.Source
 	}
 	return nil
+}
+
+func (x *Put) GetUploadId() string {
+	if x != nil {
+		return x.UploadId
+	}
+	return ""
 }
 
 // Delete replies with an outcome per target. The request's action is not used:
@@ -3772,7 +3782,7 @@ const file_internal_op_op_proto_rawDesc = "" +
 	"\fRemoveBucket\"_\n" +
 	"\tConfigure\x12.\n" +
 	"\asetting\x18\x01 \x01(\v2\x14.tarn.change.SettingR\asetting\x12\"\n" +
-	"\x03acl\x18\x02 \x01(\v2\x10.tarn.op.ACLSpecR\x03acl\"\x88\x02\n" +
+	"\x03acl\x18\x02 \x01(\v2\x10.tarn.op.ACLSpecR\x03acl\"\xa5\x02\n" +
 	"\x03Put\x12+\n" +
 	"\x06object\x18\x01 \x01(\v2\x13.tarn.change.ObjectR\x06object\x12'\n" +
 	"\x06staged\x18\x02 \x03(\v2\x0f.tarn.op.StagedR\x06staged\x12\"\n" +
@@ -3781,7 +3791,8 @@ const file_internal_op_op_proto_rawDesc = "" +
 	"conditions\x18\x04 \x01(\v2\x13.tarn.op.ConditionsR\n" +
 	"conditions\x12%\n" +
 	"\x04type\x18\x05 \x01(\x0e2\x11.tarn.change.TypeR\x04type\x12+\n" +
-	"\x06source\x18\x06 \x01(\v2\x13.tarn.change.SourceR\x06source\"`\n" +
+	"\x06source\x18\x06 \x01(\v2\x13.tarn.change.SourceR\x06source\x12\x1b\n" +
+	"\tupload_id\x18\a \x01(\tR\buploadId\"`\n" +
 	"\x06Delete\x12)\n" +
 	"\atargets\x18\x01 \x03(\v2\x0f.tarn.op.TargetR\atargets\x12+\n" +
 	"\x11bypass_governance\x18\x02 \x01(\bR\x10bypassGovernance\"n\n" +

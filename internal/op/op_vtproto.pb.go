@@ -1046,6 +1046,7 @@ func (m *Put) CloneVT() *Put {
 	r.Acl = m.Acl.CloneVT()
 	r.Conditions = m.Conditions.CloneVT()
 	r.Type = m.Type
+	r.UploadId = m.UploadId
 	if rhs := m.Object; rhs != nil {
 		if vtpb, ok := interface{}(rhs).(interface{ CloneVT() *change.Object }); ok {
 			r.Object = vtpb.CloneVT()
@@ -3349,6 +3350,9 @@ func (this *Put) EqualVT(that *Put) bool {
 			return false
 		}
 	} else if !proto.Equal(this.Source, that.Source) {
+		return false
+	}
+	if this.UploadId != that.UploadId {
 		return false
 	}
 	return string(this.unknownFields) == string(that.unknownFields)
@@ -6544,6 +6548,13 @@ func (m *Put) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.UploadId) > 0 {
+		i -= len(m.UploadId)
+		copy(dAtA[i:], m.UploadId)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.UploadId)))
+		i--
+		dAtA[i] = 0x3a
+	}
 	if m.Source != nil {
 		if vtmsg, ok := interface{}(m.Source).(interface {
 			MarshalToSizedBufferVT([]byte) (int, error)
@@ -9042,6 +9053,10 @@ func (m *Put) SizeVT() (n int) {
 		} else {
 			l = proto.Size(m.Source)
 		}
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	l = len(m.UploadId)
+	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
@@ -15376,6 +15391,38 @@ func (m *Put) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			}
+			iNdEx = postIndex
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UploadId", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.UploadId = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
@@ -23925,6 +23972,42 @@ func (m *Put) UnmarshalVTUnsafe(dAtA []byte) error {
 					return err
 				}
 			}
+			iNdEx = postIndex
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UploadId", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			var stringValue string
+			if intStringLen > 0 {
+				stringValue = unsafe.String(&dAtA[iNdEx], intStringLen)
+			}
+			m.UploadId = stringValue
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

@@ -72,6 +72,11 @@ func latchesFor(group string, req *op.Request, bringsBlobs bool) []claim {
 	case *op.Request_CommitUpload:
 		want(levelUpload, o.CommitUpload.UploadId, false)
 		want(levelKey, req.Key, false)
+	case *op.Request_Put:
+		if id := o.Put.UploadId; id != "" {
+			want(levelUpload, id, false)
+		}
+		want(levelKey, req.Key, false)
 	case *op.Request_Rename:
 		if token := o.Rename.ClientToken; len(token) > 0 {
 			want(levelToken, string(token), false)

@@ -85,10 +85,10 @@ func (t *txn) put(p *op.Put) error {
 	}
 	if kind != change.Type_OBJECT_IMPORTED {
 		o.VersionId, o.Modified, o.DeleteMarker = "", 0, false
-	} else if err := t.rootOnly(); err != nil {
+		t.retainByDefault(o)
+	} else if err := t.admitImport(p, o); err != nil {
 		return err
 	}
-	t.retainByDefault(o)
 	e, err := t.create(s, o, event)
 	if err != nil {
 		return err

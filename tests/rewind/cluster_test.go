@@ -1,0 +1,26 @@
+package rewind_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/tarn-store/tarn/internal/node"
+	"github.com/tarn-store/tarn/internal/nodetest"
+)
+
+func TestFromANodeThatDoesNotHoldTheGroup(t *testing.T) {
+	c := nodetest.StartCluster(t, 2, func(c *node.Config) { c.Replicas, c.Groups = 1, 1 })
+	i := slices.IndexFunc(c.Nodes, func(n *nodetest.Node) bool { return n.Replicas().Get(n.Identity().Site.GroupOf("docs")) == nil })
+	if i < 0 {
+		t.Fatal("every node holds the group")
+	}
+	b := c.Nodes[i].MakeBucket("docs")
+	b.Put("key", []byte("old"))
+	then := moment()
+	b.Delete("key")
+	got(b.DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: &b.Name}))
+	rewind(t, c.Nodes[i], "docs", then)
+	equal(t, contents(b), "key=old")
+}
