@@ -20,6 +20,8 @@ type readRound struct {
 	err        error
 	// deadline is in the loop's ticks.
 	deadline uint64
+	// asked is the id of the first question that was asked for it.
+	asked uint64
 }
 
 // Barrier returns once the machine shows every write that was acknowledged
@@ -59,9 +61,17 @@ func (g *Group) Barrier(ctx context.Context) error {
 // Confirm shows that the lease was still good when it was called, so that an
 // answer which appends nothing can be given from what was read under it.
 func (g *Group) Confirm(ctx context.Context, lease Lease) error {
+	// Beforehand too, or requests that queue for one key would each wait out a barrier.
+	if err := g.holds(lease); err != nil {
+		return err
+	}
 	if err := g.Barrier(ctx); err != nil {
 		return err
 	}
+	return g.holds(lease)
+}
+
+func (g *Group) holds(lease Lease) error {
 	if v := g.view.Load(); !v.Leading || v.Term != lease.Term {
 		return ErrNotLeader
 	}
@@ -91,7 +101,7 @@ func (l *loop) askRead() {
 		return true
 	})
 	if round := l.inbox.takeRead(); round != nil {
-		round.deadline = l.ticks + patienceTicks
+		round.deadline, round.asked = l.ticks+patienceTicks, r.id+1
 		r.rounds = append(r.rounds, round)
 	}
 	if len(r.rounds) > 0 {
@@ -106,15 +116,24 @@ func (l *loop) readContext() []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(l.self)), l.reads.id)
 }
 
+// answerReads takes an answer for each round that arrived before its question,
+// also if that has been asked again since. Otherwise a link that is slower than
+// the retry would never serve a read.
 func (l *loop) answerReads(states []raft.ReadState) {
+	const idAt = 8
 	for _, s := range states {
-		if !slices.Equal(s.RequestCtx, l.readContext()) {
+		if latest := l.readContext(); len(s.RequestCtx) != len(latest) || !slices.Equal(s.RequestCtx[:idAt], latest[:idAt]) {
 			continue
 		}
-		for _, round := range l.reads.rounds {
+		// Ids start anywhere and may wrap, so they are compared by their age.
+		age := l.reads.id - binary.BigEndian.Uint64(s.RequestCtx[idAt:])
+		l.reads.rounds = slices.DeleteFunc(l.reads.rounds, func(round *readRound) bool {
+			if age > l.reads.id-round.asked {
+				return false
+			}
 			round.txid, round.term = s.Index, l.published.Term
 			close(round.done)
-		}
-		l.reads.rounds = nil
+			return true
+		})
 	}
 }
