@@ -34,10 +34,7 @@ type greeting struct {
 }
 
 func (s *Service) greeting(ctx context.Context, caller ids.Site) (greeting, error) {
-	g := greeting{Site: s.self}
-	for _, n := range s.cfg.Nodes() {
-		g.Nodes = append(g.Nodes, n.URL)
-	}
+	g := greeting{Site: s.self, Nodes: s.nodeURLs()}
 	if back, ok := s.peerFor(caller); ok {
 		g.SendsBack = back.Name
 	}
@@ -45,6 +42,13 @@ func (s *Service) greeting(ctx context.Context, caller ids.Site) (greeting, erro
 	marks := system.GetMarks()
 	g.Linked, g.Pruned, g.PeersPruned = marks.GetKeepTombstones(), marks.GetPrunedBefore(), marks.GetPeersPrunedBefore()
 	return g, err
+}
+
+func (s *Service) nodeURLs() (urls []string) {
+	for _, n := range s.cfg.Nodes() {
+		urls = append(urls, n.URL)
+	}
+	return urls
 }
 
 func (s *Service) serveHello(ctx context.Context, c Call, _ none) (greeting, error) {

@@ -204,7 +204,7 @@ func (x *sender) watch(ctx context.Context) error {
 		} else {
 			backoff = feed.Backoff{}
 			x.learnNodes(ctx, hello.Nodes)
-			x.remote.hold(ctx)
+			x.remote.hold(ctx, hello.Nodes)
 		}
 		if err := wake.Sleep(ctx, pause); err != nil {
 			return err
@@ -212,9 +212,10 @@ func (x *sender) watch(ctx context.Context) error {
 	}
 }
 
-// hold returns when the peer's node or this site's key there may have gone.
-func (r *remote) hold(ctx context.Context) {
-	resp, _, err := r.post(ctx, r.pick(), callWatch, toJSON(none{}), nil, new(atomic.Bool))
+// hold returns when the peer's node or this site's key there may have gone,
+// or its nodes have changed.
+func (r *remote) hold(ctx context.Context, nodes []string) {
+	resp, _, err := r.post(ctx, r.pick(), callWatch, toJSON(nodes), nil, new(atomic.Bool))
 	if err == nil {
 		_, _ = resp.Body.Read(make([]byte, 1)) // Whatever comes is the end.
 		_ = resp.Body.Close()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
@@ -44,8 +45,8 @@ const (
 const (
 	// maxControlBytes bounds every request but a batch.
 	maxControlBytes = 256 << 10
-	// keyCheckEvery is how soon a watch notices that its key was removed.
-	keyCheckEvery = 2 * time.Second
+	// watchEvery is how often a watch looks for a reason to end.
+	watchEvery = time.Second
 )
 
 // Call is a request from another site, whose signature has been checked.
@@ -152,12 +153,12 @@ func unreadable(err error) error {
 	return refusal.New(refusal.InvalidArgument, "the request is unreadable: %v", err)
 }
 
-// serveWatch says nothing until the node stops or the key goes. So an idle
-// sender learns of either at once, and yet sends nothing.
-func (s *Service) serveWatch(ctx context.Context, c Call, _ none) (none, error) {
+// serveWatch says nothing until the node stops, the key goes, or the site has
+// other nodes than those known. So an idle sender learns of each, and yet sends nothing.
+func (s *Service) serveWatch(ctx context.Context, c Call, known []string) (none, error) {
 	_, _ = io.CopyN(io.Discard, c.Body, 1) // A hang-up is noticed only once the body has ended.
 	c.Begin()
-	for wake.Sleep(ctx, keyCheckEvery) == nil {
+	for wake.Sleep(ctx, watchEvery) == nil && slices.Equal(known, s.nodeURLs()) {
 		if credential, err := s.cfg.Keys.Lookup(ctx, c.AccessKey); err != nil || credential.PeerSite != c.Site {
 			break
 		}

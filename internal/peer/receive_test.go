@@ -1,0 +1,142 @@
+package peer
+
+import (
+	"bytes"
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/keyring"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/peer/wire"
+	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/seal"
+)
+
+func batchOf(t testing.TB, changes ...*change.Change) []byte {
+	batch := new(wire.Batch)
+	for _, c := range changes {
+		c.Route = []*change.Site{{Id: 1}}
+		batch.Items = append(batch.Items, &wire.Item{Change: c})
+	}
+	data, err := batch.MarshalVT()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func FuzzParseBatch(f *testing.F) {
+	id, stamp := bytes.Repeat([]byte{1}, 16), &change.Stamp{Time: 1, Site: 1}
+	object := &change.Object{VersionId: "null", Stamp: stamp, Size: 1, Parts: []*change.Part{{Body: &change.Body{Id: id, Size: 1}}}}
+	f.Add(batchOf(f,
+		&change.Change{Bucket: "b", BucketEffect: &change.BucketEffect{After: &change.Bucket{Stamp: stamp}}},
+		&change.Change{Bucket: "b", Effects: []*change.Effect{{Key: "k", VersionId: "null", After: object}}, Contents: []*change.Content{{Id: id, Data: []byte("x")}}},
+		&change.Change{Bucket: "b", Effects: []*change.Effect{{Key: "k", VersionId: "null", Removed: stamp}}},
+	))
+	f.Add(batchOf(f, &change.Change{KeyEffect: &change.KeyEffect{After: &change.Key{AccessKey: "k", Stamp: stamp}}}))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		batch, err := parseBatch(data, 1)
+		if err != nil {
+			return
+		}
+		sequence := order[int]{}
+		for i, item := range batch.Items {
+			for _, earlier := range sequence.add(item.Change, i+1) {
+				if earlier > i {
+					t.Fatalf("item %d would wait for item %d", i, earlier-1)
+				}
+			}
+			for body := range bodiesOf(item.Change.Effects...) {
+				if u := uploadOf(item.Change, body); len(u.Origin) != len(id) || u.Size <= 0 {
+					t.Fatalf("the body %v got through", body)
+				}
+			}
+		}
+	})
+}
+
+// oneKey is a site with a single peer key, which counts the requests made of it.
+type oneKey struct {
+	key      *change.Key
+	requests int
+}
+
+func (k *oneKey) Keys(context.Context) ([]*change.Key, error) { return []*change.Key{k.key}, nil }
+
+func (k *oneKey) Lookup(context.Context, string) (keyring.Credential, error) {
+	return keyring.Credential{}, nil
+}
+
+func (k *oneKey) Do(context.Context, *op.Request) (*op.Reply, error) {
+	k.requests++
+	return new(op.Reply), nil
+}
+
+func TestAccessKeysNeedAPeerThatWasAddedForThem(t *testing.T) {
+	for _, allowed := range []bool{false, true} {
+		site := &oneKey{key: &change.Key{AccessKey: "peer", PeerSendsKeys: allowed}}
+		s := &Service{cfg: Config{Keys: site, Doer: site}}
+		c := &change.Change{KeyEffect: &change.KeyEffect{After: &change.Key{AccessKey: "new", Account: change.RootAccount}}}
+		err := s.receiveKey(t.Context(), Call{AccessKey: "peer"}, c)
+		if denied := refusal.CodeOf(err) == refusal.AccessDenied; denied == allowed || denied != (site.requests == 0) {
+			t.Errorf("allowed: %v, but %d requests and %v", allowed, site.requests, err)
+		}
+	}
+}
+
+// linker clones a blob under an id that is born now.
+type linker struct {
+	op.Bodies
+	now *time.Time
+}
+
+func (l linker) Clone(_ context.Context, _ string, body *change.Body, _ string) (*op.Staged, error) {
+	return stagedAt(*l.now, body.Size), nil
+}
+
+func stagedAt(born time.Time, size int64) *op.Staged {
+	id := ids.NewBody(born)
+	return &op.Staged{Body: &change.Body{Id: id[:], Size: size, Blob: true}}
+}
+
+func TestReceiptsAreRenewedAndCannotBeForged(t *testing.T) {
+	now := time.Now()
+	s := &Service{cfg: Config{Secret: seal.New(), Bodies: linker{now: &now}, Now: func() time.Time { return now }}}
+	staged := stagedAt(now, 7)
+	staged.Body.Origin = []byte(strings.Repeat("o", 16))
+	receipts := [][]byte{s.receipt("bucket", staged)}
+	for range 10 {
+		now = now.Add(uploadRound)
+		var blobs []*op.Staged
+		if blobs, receipts = s.redeem(t.Context(), "bucket", receipts); len(blobs) != 1 {
+			t.Fatal("the blob is lost")
+		}
+		if b := blobs[0].Body; !ids.Body(b.Id).Born().Equal(now) || !bytes.Equal(b.Origin, staged.Body.Origin) {
+			t.Fatalf("the blob is now %v", b)
+		}
+	}
+	bare, _ := staged.MarshalVT()
+	if blobs, _ := s.redeem(t.Context(), "other", append(receipts, bare, nil)); len(blobs) > 0 {
+		t.Errorf("redeemed %v", blobs)
+	}
+}
+
+func TestFilterExceeds(t *testing.T) {
+	all, one, allButOne := filter{}, filter{Buckets: []string{"one"}}, filter{Exclude: []string{"one"}}
+	both := filter{Buckets: []string{"one", "two"}}
+	for i, c := range []struct {
+		now, old filter
+		want     bool
+	}{
+		{all, all, false}, {one, all, false}, {allButOne, all, false}, {one, both, false},
+		{all, one, true}, {all, allButOne, true}, {both, one, true}, {one, allButOne, true}, {allButOne, one, true},
+	} {
+		if c.now.exceeds(c.old) != c.want {
+			t.Errorf("case %d: want %v", i, c.want)
+		}
+	}
+}
