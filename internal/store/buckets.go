@@ -54,6 +54,7 @@ func (t *txn) makeBucket(m *op.MakeBucket) error {
 		return refusal.New(refusal.TooManyBuckets, "the data group for that name has its %d buckets: remove one, or choose another name", MaxBuckets)
 	}
 	b := &change.Bucket{Name: old.Name, Stamp: t.stamp(), Owner: caller.Account(), Created: t.now.UnixNano(), Cleared: old.Cleared}
+	b.Settings = unset(old.Settings, b.Stamp)
 	if caller.GetServer() && m.Owner != "" {
 		b.Owner = m.Owner
 	}
@@ -84,6 +85,15 @@ func (t *txn) makeBucket(m *op.MakeBucket) error {
 	}
 	t.change.BucketOwner = b.Owner
 	return t.setBucket(change.Type_BUCKET_MADE, &change.BucketEffect{After: b, Event: change.Event_CREATED_BUCKET})
+}
+
+// unset outranks the settings that another site gave a bucket while this one
+// removed it. Merely left out of a new bucket, they would stay in force there.
+func unset(settings []*change.Setting, stamp *change.Stamp) (blank []*change.Setting) {
+	for _, s := range settings {
+		blank = append(blank, &change.Setting{Kind: s.Kind, Stamp: stamp})
+	}
+	return blank
 }
 
 func (t *txn) setBucket(kind change.Type, e *change.BucketEffect) error {

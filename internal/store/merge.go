@@ -131,8 +131,9 @@ func (t *txn) mergeBucket(kind change.Type, remote *change.BucketEffect) error {
 // above the other's removal. That is this site's own write, and goes to all.
 func (t *txn) remake(survivor, remote *change.Bucket) error {
 	b := merge.Bucket(t.bucket.Record, remote).With()
-	t.store.passStamp(b.Stamp.Time)
-	b.Stamp, b.Removed, b.Owner, b.Created, b.Settings = t.stamp(), false, survivor.Owner, survivor.Created, nil
+	t.store.passStamp((&change.Change{BucketEffect: &change.BucketEffect{After: b}}).GreatestStampTime())
+	b.Stamp, b.Removed, b.Owner, b.Created = t.stamp(), false, survivor.Owner, survivor.Created
+	b.Settings = unset(b.Settings, b.Stamp)
 	for _, s := range survivor.Settings {
 		s = s.CloneVT()
 		s.Stamp = b.Stamp
