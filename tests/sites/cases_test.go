@@ -347,3 +347,18 @@ func TestEmptySiteAtThePeersAddressFailsEvenWhenIdle(t *testing.T) {
 	converge(a, empty)
 	wantKeys(t, a.data(), "back", "k")
 }
+
+func TestRemadeBucketHasNoSettingFromBefore(t *testing.T) {
+	t.Parallel()
+	a, b := pair(t)
+	a.pause(b)
+	must(a.S3().DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: new("data")}))
+	check(t, setVersioning(t, b.data(), "Enabled"))
+	b.wait(a)
+	a.MakeBucket("data")
+	a.resume(b)
+	converge(a, b)
+	if got := contents(t, b.Endpoint)["data"]; got != "" {
+		t.Errorf("versioning is %s", got)
+	}
+}

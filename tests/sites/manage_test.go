@@ -18,8 +18,8 @@ import (
 	"github.com/tarn-store/tarn/internal/node"
 	"github.com/tarn-store/tarn/internal/nodetest"
 	"github.com/tarn-store/tarn/internal/peer"
+	"github.com/tarn-store/tarn/internal/restore"
 	"github.com/tarn-store/tarn/internal/sigv4"
-	identity "github.com/tarn-store/tarn/internal/site"
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
@@ -191,14 +191,22 @@ func TestClashOfOwnersStopsOnlyThatBucket(t *testing.T) {
 	must(bob.HeadBucket(t.Context(), &s3.HeadBucketInput{Bucket: new("clash"), ExpectedBucketOwner: new("bob")}))
 }
 
-// restoreFrom starts the site again from an old disk, as another site with the same secret.
+// restoreFrom replaces the site by a restore of an old disk, at the same address.
 func (s *site) restoreFrom(backup *disktest.FS) {
+	s.t.Helper()
 	s.Stop()
-	id := must(identity.ReadIdentity(backup, s.Config.Data))
-	id.Site.ID, id.Site.Generation = ids.NewSite(), id.Site.Generation+1
-	check(s.t, id.Write(backup, s.Config.Data))
-	s.Config.FS = backup
+	to := s.Config.Data + "-restored"
+	_, err := restore.Run(s.t.Context(), restore.Options{FS: backup, From: s.Config.Data, Data: to, Now: time.Now})
+	check(s.t, err)
+	s.Config.FS, s.Config.Data = backup, to
 	s.Restart()
+}
+
+// backUp returns the site's disk as of a clean stop.
+func (s *site) backUp() *disktest.FS {
+	s.Stop()
+	defer s.Restart()
+	return s.Disk().Crash(nil)
 }
 
 func TestRestoredSiteConvergesAfterAResyncAtEachSide(t *testing.T) {
@@ -206,13 +214,14 @@ func TestRestoredSiteConvergesAfterAResyncAtEachSide(t *testing.T) {
 	a, b := pair(t)
 	a.data().Put("deleted-since", []byte("v"))
 	converge(a, b)
-	backup := a.Disk().Crash(nil)
+	backup := a.backUp()
 	a.data().Delete("deleted-since")
 	a.data().Put("written-since", noise(200<<10))
 	converge(a, b)
 
 	a.restoreFrom(backup)
 	a.data().Put("written-after", []byte("v"))
+	a.resume(b)
 	a.awaitFailing(b, "this site was restored")
 	b.awaitFailing(a, "restored, recovered or replaced")
 	a.resync(b)
@@ -227,7 +236,7 @@ func TestPruneKeepsAnOlderBackupOut(t *testing.T) {
 	prune := func() error { _, err := b.Admin().PruneTombstones(t.Context(), 0); return err }
 	a.data().Put("k", []byte("v"))
 	converge(a, b)
-	older := a.Disk().Crash(nil)
+	older := a.backUp()
 	b.data().Delete("k")
 	for _, way := range [][2]*site{{a, b}, {b, a}} {
 		way[0].pause(way[1])
@@ -240,8 +249,9 @@ func TestPruneKeepsAnOlderBackupOut(t *testing.T) {
 	converge(a, b)
 	check(t, prune())
 
-	a.restoreFrom(a.Disk().Crash(nil))
+	a.restoreFrom(a.backUp())
 	a.resync(b)
+	a.Config.Data = "/data"
 	a.restoreFrom(older)
 	for _, way := range [][2]*site{{a, b}, {b, a}} {
 		_, err := way[0].Admin().ResyncPeer(t.Context(), way[1].name, client.Resync{})

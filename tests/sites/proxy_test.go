@@ -17,8 +17,8 @@ type proxy struct {
 	passed atomic.Int64
 	// cutAfter, if positive, ends each connection that has carried that much to the site.
 	cutAfter atomic.Int64
-	// flipAt, if positive, is the next byte of each connection to be altered.
-	flipAt atomic.Int64
+	// garbles alters a bit of whatever is long enough to be a body.
+	garbles atomic.Bool
 
 	mu       sync.Mutex
 	target   string
@@ -77,8 +77,8 @@ func (p *proxy) relay(to, from net.Conn, delay time.Duration, inward bool) {
 		buf := make([]byte, 64<<10)
 		for carried := int64(0); !inward || p.cutAfter.Load() <= 0 || carried < p.cutAfter.Load(); {
 			n, err := from.Read(buf)
-			if at := p.flipAt.Load() - carried; inward && at > 0 && at < int64(n) {
-				buf[at] ^= 1
+			if inward && n > 2<<10 && p.garbles.Load() {
+				buf[n-100] ^= 1
 			}
 			carried += int64(n)
 			line <- packet{bytes.Clone(buf[:n]), time.Now().Add(delay)}

@@ -122,7 +122,7 @@ func TestLargeBodyResumesOverALinkThatKeepsBreaking(t *testing.T) {
 	converge(a, b)
 }
 
-// The cleaner takes a blob that has waited long for its change for an orphan.
+// A part that waits for the rest of its object has its receipt renewed, and is still usable.
 func TestPartsOutlastASlowTransfer(t *testing.T) {
 	t.Parallel()
 	var ahead atomic.Int64
@@ -147,11 +147,11 @@ func TestAlteredBodiesAreRefused(t *testing.T) {
 	t.Parallel()
 	for _, size := range []int{50 << 10, 600 << 10} {
 		a, b := pair(t)
-		b.front.flipAt.Store(30 << 10)
+		b.front.garbles.Store(true)
 		a.data().Put("k", noise(size))
 		testkit.Eventually(t, "a refusal", func() bool { return a.peer(b).Retried > 0 })
 		wantKeys(t, b.data())
-		b.front.flipAt.Store(0)
+		b.front.garbles.Store(false)
 		converge(a, b)
 	}
 }
