@@ -77,9 +77,10 @@ func (s *Store) Do(ctx context.Context, g Group, req *op.Request) (*op.Reply, er
 func (s *Store) read(g Group, req *op.Request) (*op.Reply, error) {
 	t := s.begin(g, req)
 	look := g.State().Read
-	if t.bucket.HasHidden() || req.GetListVersions() != nil || req.GetListParts() != nil || req.GetScan() != nil || t.versioning() != change.Versioning_UNVERSIONED {
-		// The answer may span rows that a concurrent write moves.
-		look = g.State().Snapshot
+	if t.bucket.HasHidden() || req.VersionId != "" || req.GetListVersions() != nil || req.GetListParts() != nil || req.GetScan() != nil || t.versioning() != change.Versioning_UNVERSIONED {
+		// The answer may span rows that a concurrent write moves, after the
+		// bucket's totals were read.
+		look, t.unlatched = g.State().Snapshot, true
 	}
 	if err := look(func(v state.View) error { t.view = v; return t.query() }); err != nil {
 		return nil, err

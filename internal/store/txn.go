@@ -41,6 +41,8 @@ type txn struct {
 	changeBytes int
 	// draft, if set, is the view and shows the change's effects so far.
 	draft *state.Draft
+	// unlatched says that the view may be later than bucket.
+	unlatched bool
 	// unfinished asks for another evaluation once the change is applied.
 	unfinished bool
 }

@@ -21,7 +21,7 @@ func (t *txn) slot(key string) (slot, error) {
 
 // mayHide reports whether any key could have versions besides its visible one.
 // Most buckets have none, and are spared the look-ups.
-func (t *txn) mayHide() bool { return t.bucket.HasHidden() || t.draft != nil }
+func (t *txn) mayHide() bool { return t.bucket.HasHidden() || t.draft != nil || t.unlatched }
 
 // version returns one version of the key, or nil.
 func (t *txn) version(s slot, versionID string) (*change.Object, error) {
