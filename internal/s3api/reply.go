@@ -107,8 +107,12 @@ func (c *call) fail(err error) {
 		w.BeginBare("Error")
 		w.Text("Code", string(refused.Code))
 		w.Text("Message", truncate(refused.Message, limit.HeaderSize))
-		w.Optional("BucketName", truncate(c.bucket, limit.KeyBytes))
-		w.Optional("Key", truncate(c.key, limit.KeyBytes))
+		// XML 1.0 cannot hold most control characters, and a client that cannot
+		// parse an error loses its code.
+		if !hasControl(c.bucket) && !hasControl(c.key) {
+			w.Optional("BucketName", truncate(c.bucket, limit.KeyBytes))
+			w.Optional("Key", truncate(c.key, limit.KeyBytes))
+		}
 		w.Text("RequestId", c.actor.RequestId)
 		w.Close("Error")
 		return nil
