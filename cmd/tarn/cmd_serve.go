@@ -62,6 +62,9 @@ func (a *app) serve(ctx context.Context, cfg node.Config) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(memory.Plan(cfg.Memory).Heap)
 	}
+	if os.Getenv("GOGC") == "" {
+		go memory.Pace(ctx)
+	}
 	n, err := node.Start(ctx, cfg)
 	if err != nil {
 		if ctx.Err() != nil {
