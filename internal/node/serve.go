@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tarn-store/tarn/internal/admin"
+	"github.com/tarn-store/tarn/internal/console"
 	"github.com/tarn-store/tarn/internal/httpd"
 	"github.com/tarn-store/tarn/internal/s3api"
 )
@@ -27,6 +28,7 @@ func (n *Node) serve(context.Context) (err error) {
 		admin.Metrics{Gatherer: n.registry},
 		admin.Buckets{Doer: n.router},
 		n.keyAdmin(),
+		console.Session{Site: n.id.Site.Name, Node: n.id.NodeName, S3URL: n.URL(), AdminURL: n.AdminURL()},
 	)
 	n.admin, err = admin.New(admin.Config{Lookup: n.keys.Lookup, Now: n.cfg.Now, Logger: n.log}, n.areas...)
 	if err != nil {
@@ -37,7 +39,8 @@ func (n *Node) serve(context.Context) (err error) {
 		HasListener: n.feeds.listeners.Exists, Watch: n.feeds.watches.Watch,
 		Region: n.cfg.Region, Domains: n.cfg.Domains, Now: n.cfg.Now, Logger: n.log,
 	})
-	n.server.Serve(httpd.Handlers{S3: n.afterDeclared(s3), Admin: n.admin, Node: n.transport}, n.fail)
+	objects := n.afterDeclared(s3)
+	n.server.Serve(httpd.Handlers{S3: objects, Admin: n.admin, Console: console.Handler{S3: objects}, Node: n.transport}, n.fail)
 	n.onClose(func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), drainPatience)
 		defer cancel()

@@ -1,0 +1,122 @@
+// Peers: the other sites that this one sends its changes to.
+
+import { call, get, stream } from "../api/admin.js";
+import { flow } from "../pictures/flow.js";
+import { ask, show } from "../ui/dialog.js";
+import { fill, h } from "../ui/dom.js";
+import { checkbox, input, more, pair } from "../ui/form.js";
+import { count, exactBytes, parseBytes, parseList, plural, progress, visible } from "../ui/format.js";
+import { live } from "../ui/live.js";
+import { button, card, empty, failure, heading, notice, table } from "../ui/parts.js";
+import { feedCard } from "./feeds.js";
+
+const maxListed = 100;
+
+const keyFields = (hint) => [
+  pair(input("Its root access key", "access_key"), input("Its root secret key", "secret_key", { type: "password", autocomplete: "new-password" })),
+  h("small.muted", hint),
+];
+
+const settingFields = (s) => [
+  checkbox("Send accounts and keys too", "with_keys", { checked: s.with_keys }),
+  pair(input("Only these buckets", "buckets", { value: s.buckets?.join(", "), placeholder: "All" }), input("Never these", "exclude", { value: s.exclude?.join(", ") })),
+  pair(
+    input("Bandwidth per second", "bandwidth", { value: exactBytes(s.bandwidth), placeholder: "No limit" }),
+    input("Largest backlog", "max_backlog", { value: exactBytes(s.max_backlog), placeholder: "No limit" })),
+];
+
+const withKey = ({ access_key, secret_key, ...rest }) => ({ ...rest, key: { access_key, secret_key } });
+
+const settingsOf = ({ buckets, exclude, bandwidth, max_backlog, ...rest }) =>
+  withKey({ ...rest, buckets: parseList(buckets), exclude: parseList(exclude), bandwidth: parseBytes(bandwidth), max_backlog: parseBytes(max_backlog) });
+
+function add(refresh) {
+  ask("Add a peer", {
+    fields: [
+      pair(input("Name", "name", { required: true }), input("URL", "url", { type: "url", required: true, placeholder: "https://west.example.com:9000" })),
+      keyFields("Used once, to make a key that can only replicate, and not stored. Leave both empty if it is your own key."),
+      checkbox("Both ways", "two_way", { hint: "The other site sends its changes here as well." }),
+      more("Buckets and limits", settingFields({}),
+        input("This site's URL", "reverse_url", { type: "url", placeholder: "As this node advertises it", hint: "Where the other site reaches this one, for both ways." })),
+    ],
+    action: "Add peer",
+    submit: (values) => call("POST", "peers", settingsOf(values)).then(refresh),
+  });
+}
+
+function edit({ name, settings }, refresh) {
+  ask(`Edit ${name}`, {
+    fields: [
+      input("URL", "url", { type: "url", required: true, value: settings.url }),
+      settingFields(settings),
+      !settings.with_keys && more("The other site's key", keyFields("Needed only to start sending keys.")),
+    ],
+    action: "Save peer",
+    submit: (values) => call("PATCH", `peers/${name}`, settingsOf(values)).then(refresh),
+  });
+}
+
+function resync({ name }, refresh) {
+  ask(`Resync ${name}?`, {
+    fields: [
+      h("p", "This accepts the site that is now at the peer's URL, as after a restore, and sends it all that it lacks."),
+      keyFields("Needed only if it no longer takes the key that it made for this site."),
+    ],
+    action: "Resync peer",
+    submit: (values) => call("POST", `peers/${name}/resync`, withKey(values)).then(refresh),
+  });
+}
+
+const differenceColumns = [
+  { title: "What", kind: "name", cell: (d) => d.access_key ?? visible([d.bucket, d.key].filter(Boolean).join("/")) },
+  { title: "How", kind: "tight", cell: (d) => d.kind.replace("_", " ") },
+];
+
+async function verify({ name }) {
+  const work = new AbortController();
+  const report = h("div.stack", { "aria-live": "polite" }, h("p.muted", "Comparing…"));
+  show(`Compare with ${name}`, report).addEventListener("close", () => work.abort());
+  const found = [];
+  try {
+    const { buckets, versions, differences } = await stream("POST", `peers/${name}/verify`, undefined, {
+      signal: work.signal,
+      onItem: (difference) => found.length < maxListed && found.push(difference),
+      onProgress: (p) => fill(report, h("p.muted", progress(p))),
+    });
+    const compared = `${plural(versions, "version")} in ${plural(buckets, "bucket")}`;
+    fill(report, differences === 0
+      ? notice("good", `The sites agree on ${compared}.`)
+      : [notice("warn", `${plural(differences, "difference")} among ${compared}. A change that is still on its way counts as one.`), table("Differences", differenceColumns, found)]);
+  } catch (error) {
+    fill(report, failure(error));
+  }
+}
+
+function leftBehind(removal) {
+  const notes = [
+    !removal.revoked && `The key ${removal.access_key} could not be removed at the other site. Remove it there.`,
+    removal.still_sent_by && `The other site still sends here, by its peer ${removal.still_sent_by}.`,
+  ].filter(Boolean);
+  if (notes.length > 0) setTimeout(show, 0, `Removed ${removal.removed}`, notes.map((note) => notice("warn", note)));
+}
+
+function peerCard(peer, refresh) {
+  const { settings: s } = peer;
+  return feedCard(peer, {
+    path: `peers/${peer.name}`, refresh, url: s.url,
+    covers: (s.buckets?.join(", ") ?? "all buckets") + (s.exclude ? ` but ${s.exclude.join(", ")}` : "") + (s.with_keys ? ", and keys" : ""),
+    figures: [["Newer there", count(peer.conflicts)]],
+    actions: [["Verify", () => verify(peer)], ["Edit", () => edit(peer, refresh)], ["Resync", () => resync(peer, refresh)]],
+    loss: "This site stops sending to it. What has arrived there stays.",
+    onRemoved: leftBehind,
+  });
+}
+
+export function peersPage(_, signal) {
+  const list = live(signal, async () => {
+    const [peers, status] = await Promise.all([get("peers", signal), get("status", signal)]);
+    if (peers.length > 0) return [card("", flow(status, peers)), peers.map((peer) => peerCard(peer, list.refresh))];
+    return card("", empty("site", "No peers yet", "Keep a copy at another site, one way or both. Writes never wait for it, and it catches up after an outage."));
+  });
+  return [heading("Peers", "Other sites that get this one's changes.", button("Add peer", () => add(list.refresh), { look: "primary", symbol: "plus" })), list.element];
+}
