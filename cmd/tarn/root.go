@@ -30,6 +30,7 @@ Exit status: 0 done, 1 failed or found differences, 2 wrong usage.`
 
 	section(root, "Run a site:",
 		a.serveCommand(),
+		a.demoCommand(),
 		a.statusCommand(),
 		a.healthCommand(),
 		a.nodeCommand(),
