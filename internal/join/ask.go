@@ -45,8 +45,8 @@ type Applicant struct {
 	Logger *slog.Logger
 }
 
-// notYet is a failure that may pass without anything being done to this node.
-type notYet struct{ error }
+// notYetError is a failure that may pass without anything being done to this node.
+type notYetError struct{ error }
 
 // Ask waits for as long as the other node is not up or has no majority, and
 // returns at once if it refuses.
@@ -57,7 +57,7 @@ func (a Applicant) Ask(ctx context.Context, app Application) (Welcome, error) {
 		if err == nil {
 			return w, nil
 		}
-		if _, passing := errors.AsType[notYet](err); passing && ctx.Err() == nil {
+		if _, passing := errors.AsType[notYetError](err); passing && ctx.Err() == nil {
 			if time.Since(logged) > remindEvery {
 				a.Logger.Warn("waiting to join", "url", a.URL, "reason", err)
 				logged = time.Now()
@@ -104,11 +104,11 @@ func (a Applicant) post(ctx context.Context, body []byte) ([]byte, error) {
 	} else if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
 		return nil, errors.New("it does not speak TLS: use http://")
 	} else if err != nil {
-		return nil, notYet{err}
+		return nil, notYetError{err}
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if body, err = io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes)); err != nil {
-		return nil, notYet{err}
+		return nil, notYetError{err}
 	}
 	if resp.StatusCode != http.StatusOK {
 		return nil, refusalIn(resp.StatusCode, body)
@@ -128,7 +128,7 @@ func refusalIn(status int, body []byte) error {
 	case code == refusal.InvalidAccessKeyID || code == sigv4.SignatureDoesNotMatch:
 		return errors.New("it refuses this node's root key: set TARN_ACCESS_KEY and TARN_SECRET_KEY to the site's")
 	case status >= http.StatusInternalServerError:
-		return notYet{err}
+		return notYetError{err}
 	}
 	return err
 }

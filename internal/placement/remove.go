@@ -96,9 +96,11 @@ func (s *Service) unseat(r *roster, name string) (ids.Node, error) {
 	s.replan(r)
 	for _, groupName := range s.cfg.Groups {
 		voters := r.plan.Groups[groupName].Voters
-		majority := count(voters, among(r.up)) > len(voters)/2
+		// A group that is short of a voter does not also give up one that works.
+		had := among(before[groupName].Voters)
+		weakened := count(voters, among(r.up)) <= len(voters)/2 || had(n.ID) && slices.Contains(r.up, n.ID)
 		for _, v := range voters {
-			if !slices.Contains(r.up, v) && (!majority || !slices.Contains(before[groupName].Voters, v)) {
+			if !slices.Contains(r.up, v) && (weakened || !had(v)) {
 				return 0, refusal.New(refusal.Conflict,
 					"without %s, %s would depend on %s, which does not answer: start or remove that one first", name, groupName, s.cfg.Nodes.Name(v))
 			}

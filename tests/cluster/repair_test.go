@@ -58,8 +58,10 @@ func TestReadsAndScrubsRepairBlobs(t *testing.T) {
 	})
 	scrub(0, 0)
 
+	// Three different blobs: a node that is asked for a bad one repairs it at once,
+	// perhaps before its own scrub gets there.
 	must(t, c.Nodes[0].Disk().Flip(files[2], 5000))
-	must(t, c.Nodes[1].Disk().Remove(files[2]))
+	must(t, c.Nodes[1].Disk().Remove(files[1]))
 	must(t, c.Nodes[2].Disk().Flip(files[0], 5000))
 	scrub(3, 3)
 	scrub(0, 0)
