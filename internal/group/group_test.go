@@ -25,6 +25,8 @@ type list struct {
 	txid, term uint64
 	members    []byte
 	payloads   []string
+	// stalled is held to keep Apply from starting.
+	stalled sync.Mutex
 }
 
 func (l *list) Applied() (txid, term uint64, members []byte) {
@@ -34,6 +36,8 @@ func (l *list) Applied() (txid, term uint64, members []byte) {
 }
 
 func (l *list) Apply(entries []journal.Entry) error {
+	l.stalled.Lock()
+	defer l.stalled.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, e := range entries {
@@ -239,6 +243,22 @@ func TestAFixedLeaseEndsWithItsMembership(t *testing.T) {
 	lease.Fixed = true
 	if err := propose(m, lease, "needs the old one"); !errors.Is(err, group.ErrNotLeader) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestASoleVoterShowsNoLessThanItsLearner(t *testing.T) {
+	c := newTrio(t, 2)
+	m, _ := c.leader()
+	learner := c.at(3 - m.id.Node())
+	c.reconfigure(group.Members{Voters: []ids.Replica{m.id}, Learners: []ids.Replica{learner.id}})
+	m, lease := c.leader()
+	m.stalled.Lock()
+	defer m.stalled.Unlock()
+	_, err := m.Propose(lease, []byte("x"))
+	c.must(err)
+	testkit.Eventually(t, "the entry at the learner", func() bool { return len(learner.all()) == 1 })
+	if m.Barrier(t.Context()) == nil {
+		t.Error("the leader would serve a read without the entry")
 	}
 }
 

@@ -41,6 +41,8 @@ type loop struct {
 	// unwritten counts the messages that the writer has not finished.
 	unwritten int
 	reads     reads
+	// proposing has the proposals that are in neither the inbox nor inFlight.
+	proposing []*Proposal
 
 	ticks     uint64
 	ledAt     uint64
@@ -93,6 +95,7 @@ func (l *loop) run() (err error) {
 		case nil:
 		case storageFailure:
 			err = failure.error
+			l.inFlight.add(l.proposing)
 		default:
 			panic(failure)
 		}
@@ -213,9 +216,11 @@ func (l *loop) propose(waiting []*Proposal) []*Proposal {
 		storage[i].Data = p.data
 		batch, entries = append(batch, p), append(entries, &storage[i])
 	}
+	l.proposing = batch
 	if len(batch) > 0 && l.raft.Step(&pb.Message{Type: pb.MsgProp.Enum(), From: new(uint64(l.self)), Entries: entries}) == nil {
 		return batch
 	}
+	l.proposing = nil
 	refused := ErrBusy
 	if l.raft.BasicStatus().LeadTransferee != 0 || !l.members.Votes(l.self) {
 		refused = ErrNotLeader
@@ -238,6 +243,7 @@ func (l *loop) handle(rd raft.Ready, batch []*Proposal) {
 			batch[i].txid = e.GetIndex()
 		}
 		l.inFlight.add(batch)
+		l.proposing = nil
 	}
 	// Before any message leaves: readers must not trust a lead that is given away.
 	l.publish(false)

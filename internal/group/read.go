@@ -27,9 +27,9 @@ type readRound struct {
 // Barrier returns once the machine shows every write that was acknowledged
 // before the call, at any replica.
 func (g *Group) Barrier(ctx context.Context) error {
-	// A sole voter has applied whatever it acknowledged, and nobody can
-	// succeed it without its vote.
-	if v := g.view.Load(); v.Leading && v.Members.soleVoter(g.self) {
+	// A sole voter has applied whatever it acknowledged, and nobody can succeed
+	// it without its vote. But a learner may apply an entry first, and show it.
+	if v := g.view.Load(); v.Leading && v.Members.soleVoter(g.self) && len(v.Members.Learners) == 0 {
 		return nil
 	}
 	in := &g.inbox

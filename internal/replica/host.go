@@ -192,7 +192,9 @@ func (h *Host) stopped(r *Replica, why error) {
 	switch {
 	case errors.Is(why, group.ErrStopped):
 	case isBehind:
-		h.catchUp(r, behind)
+		// The fetch that started this replica may not have let go of the group yet.
+		for errors.Is(h.catchUp(r, behind), ErrBusy) && wake.Sleep(h.life, refetchPause) == nil {
+		}
 	case h.life.Err() != nil:
 		h.mu.Lock()
 		defer h.mu.Unlock()
@@ -203,11 +205,10 @@ func (h *Host) stopped(r *Replica, why error) {
 }
 
 // catchUp replaces a replica's files with a copy of another member's.
-func (h *Host) catchUp(r *Replica, behind *group.BehindError) {
+func (h *Host) catchUp(r *Replica, behind *group.BehindError) error {
 	sources := append([]ids.Node{behind.Leader.Node()}, r.Status().Members.Nodes()...)
 	sources = slices.DeleteFunc(sources, func(n ids.Node) bool { return n == h.cfg.Transport.Self() })
-	// The error is that the group was dropped meanwhile, or the host closed.
-	_ = h.exclusively(h.life, r.name, func(ctx context.Context) error {
+	return h.exclusively(h.life, r.name, func(ctx context.Context) error {
 		if h.Get(r.name) != r {
 			return nil
 		}
