@@ -256,6 +256,10 @@ func (c *Cleaner) clean(ctx context.Context, r *replica.Replica, d demand, m *me
 	if err := r.Trim(floor); err != nil {
 		return s, err
 	}
+	// A rewind may have taken up a dropped body again, before the floor passed it.
+	if err := r.Barrier(ctx); err != nil {
+		return s, err
+	}
 	freed, err := r.State().Sweep(floor, func(id ids.Body) error { return c.cfg.Blobs.Remove(name, id) })
 	if freed > 0 {
 		m.refreshes = maxRefreshes
