@@ -19,6 +19,7 @@ func (b *Bucket) Setting(kind Setting_Kind) *Setting {
 // With returns a copy of the bucket in which settings replace those of their kinds.
 func (b *Bucket) With(settings ...*Setting) *Bucket {
 	c := &Bucket{Name: b.Name, Stamp: b.Stamp, Removed: b.Removed, Owner: b.Owner, Created: b.Created, Cleared: b.Cleared, Settings: slices.Clone(b.Settings)}
+	c.unknownFields = b.unknownFields
 	for _, s := range settings {
 		i, found := slices.BinarySearchFunc(c.Settings, s.Kind, func(x *Setting, k Setting_Kind) int { return cmp.Compare(x.Kind, k) })
 		if found {

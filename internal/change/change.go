@@ -11,6 +11,9 @@ import (
 	"slices"
 )
 
+// Format is the data format that this release reads and writes.
+const Format = 1
+
 // RootAccount is the same account at every site. It may do anything, and owns
 // what has no other owner.
 const RootAccount = "root"
@@ -38,6 +41,9 @@ func SetTime(data []byte, t int64) { binary.LittleEndian.PutUint64(data[1:], uin
 
 // Validate checks what applying a change relies on.
 func (c *Change) Validate() error {
+	if c.NeedsFormat > Format {
+		return fmt.Errorf("the change needs data format %d and this release has format %d: upgrade it", c.NeedsFormat, Format)
+	}
 	for _, e := range c.Effects {
 		if e.Key == "" || e.VersionId == "" || e.After == nil && e.Removed == nil {
 			return errors.New("an effect lacks its key, version or outcome")

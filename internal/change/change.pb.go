@@ -249,7 +249,10 @@ type Change struct {
 	FactEffects   []*FactEffect   `protobuf:"bytes,13,rep,name=fact_effects,json=factEffects,proto3" json:"fact_effects,omitempty"`
 	Receipt       *Receipt        `protobuf:"bytes,14,opt,name=receipt,proto3" json:"receipt,omitempty"`
 	// Replaces the group's marks.
-	Marks         *Marks `protobuf:"bytes,15,opt,name=marks,proto3" json:"marks,omitempty"`
+	Marks *Marks `protobuf:"bytes,15,opt,name=marks,proto3" json:"marks,omitempty"`
+	// The least data format that can apply this change, where ignoring what a
+	// later one has added would be wrong. Zero stands for the first.
+	NeedsFormat   uint32 `protobuf:"varint,16,opt,name=needs_format,json=needsFormat,proto3" json:"needs_format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -387,6 +390,13 @@ func (x *Change) GetMarks() *Marks {
 		return x.Marks
 	}
 	return nil
+}
+
+func (x *Change) GetNeedsFormat() uint32 {
+	if x != nil {
+		return x.NeedsFormat
+	}
+	return 0
 }
 
 // Actor is who asked. The server's own work has no source address.
@@ -1175,7 +1185,7 @@ type Marks struct {
 	// No blob born before this time can be introduced any more.
 	Fence          int64 `protobuf:"fixed64,1,opt,name=fence,proto3" json:"fence,omitempty"`
 	KeepTombstones bool  `protobuf:"varint,2,opt,name=keep_tombstones,json=keepTombstones,proto3" json:"keep_tombstones,omitempty"`
-	// Tombstones stamped before this time are forgotten.
+	// Tombstones committed before this time are forgotten.
 	PrunedBefore int64 `protobuf:"fixed64,3,opt,name=pruned_before,json=prunedBefore,proto3" json:"pruned_before,omitempty"`
 	// In the system group: this site had the removals that a peer forgot up to this time.
 	PeersPrunedBefore int64 `protobuf:"fixed64,4,opt,name=peers_pruned_before,json=peersPrunedBefore,proto3" json:"peers_pruned_before,omitempty"`
@@ -1245,7 +1255,7 @@ var File_internal_change_change_proto protoreflect.FileDescriptor
 
 const file_internal_change_change_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/change/change.proto\x12\vtarn.change\x1a\x1cinternal/change/bucket.proto\x1a\x1cinternal/change/object.proto\"\xae\x05\n" +
+	"\x1cinternal/change/change.proto\x12\vtarn.change\x1a\x1cinternal/change/bucket.proto\x1a\x1cinternal/change/object.proto\"\xd1\x05\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x10R\x04time\x12%\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x11.tarn.change.TypeR\x04type\x12(\n" +
@@ -1263,7 +1273,8 @@ const file_internal_change_change_proto_rawDesc = "" +
 	"key_effect\x18\f \x01(\v2\x16.tarn.change.KeyEffectR\tkeyEffect\x12:\n" +
 	"\ffact_effects\x18\r \x03(\v2\x17.tarn.change.FactEffectR\vfactEffects\x12.\n" +
 	"\areceipt\x18\x0e \x01(\v2\x14.tarn.change.ReceiptR\areceipt\x12(\n" +
-	"\x05marks\x18\x0f \x01(\v2\x12.tarn.change.MarksR\x05marks\"\xbb\x01\n" +
+	"\x05marks\x18\x0f \x01(\v2\x12.tarn.change.MarksR\x05marks\x12!\n" +
+	"\fneeds_format\x18\x10 \x01(\rR\vneedsFormat\"\xbb\x01\n" +
 	"\x05Actor\x12\x18\n" +
 	"\aaccount\x18\x01 \x01(\tR\aaccount\x12\x1c\n" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\x12\x1b\n" +

@@ -36,6 +36,7 @@ func (m *Change) CloneVT() *Change {
 	r.KeyEffect = m.KeyEffect.CloneVT()
 	r.Receipt = m.Receipt.CloneVT()
 	r.Marks = m.Marks.CloneVT()
+	r.NeedsFormat = m.NeedsFormat
 	if rhs := m.Route; rhs != nil {
 		tmpContainer := make([]*Site, len(rhs))
 		for k, v := range rhs {
@@ -481,6 +482,9 @@ func (this *Change) EqualVT(that *Change) bool {
 	if !this.Marks.EqualVT(that.Marks) {
 		return false
 	}
+	if this.NeedsFormat != that.NeedsFormat {
+		return false
+	}
 	return string(this.unknownFields) == string(that.unknownFields)
 }
 
@@ -890,6 +894,13 @@ func (m *Change) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.NeedsFormat != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.NeedsFormat))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x80
 	}
 	if m.Marks != nil {
 		size, err := m.Marks.MarshalToSizedBufferVT(dAtA[:i])
@@ -1908,6 +1919,9 @@ func (m *Change) SizeVT() (n int) {
 		l = m.Marks.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
+	if m.NeedsFormat != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.NeedsFormat))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -2727,6 +2741,25 @@ func (m *Change) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NeedsFormat", wireType)
+			}
+			m.NeedsFormat = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.NeedsFormat |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -5278,6 +5311,25 @@ func (m *Change) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NeedsFormat", wireType)
+			}
+			m.NeedsFormat = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.NeedsFormat |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -71,7 +71,7 @@ func (o *Object) Shallow() *Object {
 		VersionId: o.VersionId, Stamp: o.Stamp, DeleteMarker: o.DeleteMarker, Size: o.Size, Etag: o.Etag,
 		Modified: o.Modified, Owner: o.Owner, Checksum: o.Checksum, StorageClass: o.StorageClass,
 		Parts: o.Parts, Headers: o.Headers, Tags: o.Tags, Acl: o.Acl, Retention: o.Retention,
-		LegalHold: o.LegalHold, UploadId: o.UploadId,
+		LegalHold: o.LegalHold, UploadId: o.UploadId, unknownFields: o.unknownFields,
 	}
 }
 

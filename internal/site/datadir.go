@@ -9,13 +9,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/disk"
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/seal"
 )
 
 // Format is that of the data directories which this release reads and writes.
-const Format = 1
+const Format = change.Format
 
 // The files of a data directory, besides the groups.
 const (

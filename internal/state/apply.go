@@ -32,7 +32,11 @@ func (s *State) Apply(entries []journal.Entry) error {
 		}
 	}
 	for _, b := range w.touched {
-		w.set(row(tableTotals, b.Record.Name), b.encode())
+		if b.blank() {
+			w.delete(row(tableTotals, b.Record.Name))
+		} else {
+			w.set(row(tableTotals, b.Record.Name), b.encode())
+		}
 	}
 	w.set([]byte(keyPosition), w.sum.encode())
 	if w.err != nil {
@@ -134,6 +138,10 @@ func (w *writer) change(c *change.Change) {
 	for _, e := range c.Effects {
 		w.effect(c.Bucket, e)
 	}
+	if c.BucketEffect != nil && !w.sum.marks.KeepTombstones && !w.bucket(c.Bucket).Exists() {
+		w.delete(row(tableBucket, c.Bucket))
+		w.bucket(c.Bucket).Record = noBucket(c.Bucket)
+	}
 	if e := c.KeyEffect; e != nil {
 		w.put(row(tableKey, e.After.AccessKey), e.After)
 	}
@@ -170,7 +178,7 @@ func (w *writer) effect(bucket string, e *change.Effect) {
 		b.removals++
 		if w.sum.marks.KeepTombstones {
 			// It stays if the version is written again: a live row outranks it.
-			w.put(keyRow(tableTombstone, bucket, e.Key, e.VersionId), e.Removed)
+			w.put(keyRow(tableTombstone, bucket, e.Key, e.VersionId), e.Removed, encodeInts(uint64(w.sum.Time))...)
 		}
 	}
 	if e.Before.GetStamp().Compare(e.After.GetStamp()) != 0 || !sameBodies(e.Before, e.After) {

@@ -68,7 +68,7 @@ func (v View) BlobOf(origin []byte) (blob *change.Body, err error) {
 }
 
 func decodeRef(value []byte) (b *change.Body, dropped uint64, err error) {
-	dropped, value, err = splitTxid(value)
+	dropped, value, err = splitInt(value)
 	if err != nil {
 		return nil, 0, err
 	}

@@ -20,8 +20,8 @@ type Totals struct {
 
 // Bucket is what the state has under one bucket name.
 type Bucket struct {
-	// Record is never nil. It has no stamp if no site's record has arrived, and
-	// is kept once removed, as the tombstone of the bucket and its settings.
+	// Record is never nil. It has no stamp if no site's record has arrived. Where
+	// tombstones are kept it stays once removed, as that of the bucket and its settings.
 	Record *change.Bucket
 	Totals
 	// removals counts the versions removed since the bucket's rows were last compacted.
@@ -30,7 +30,15 @@ type Bucket struct {
 
 // Exists reports whether the bucket is there for clients: an object from
 // another site outlives a concurrent removal of its bucket.
-func (b Bucket) Exists() bool { return !b.Record.Removed || b.Versions > 0 }
+func (b Bucket) Exists() bool { return !b.Record.Removed || b.Versions > 0 || b.Uploads > 0 }
+
+func (b Bucket) blank() bool {
+	return b.Record.Stamp == nil && len(b.Record.Settings) == 0 && b.Totals == Totals{}
+}
+
+func noBucket(name string) *change.Bucket {
+	return &change.Bucket{Name: strings.Clone(name), Removed: true, Owner: change.RootAccount}
+}
 
 // HasHidden reports whether any version is noncurrent or a delete marker.
 func (b Bucket) HasHidden() bool { return b.Versions > b.Objects }
@@ -64,7 +72,7 @@ func (c *bucketCache) get(name string) Bucket {
 	b, ok := c.byName[name]
 	c.mu.RUnlock()
 	if !ok {
-		b.Record = &change.Bucket{Name: strings.Clone(name), Removed: true, Owner: change.RootAccount}
+		b.Record = noBucket(name)
 	}
 	return b
 }
@@ -78,7 +86,9 @@ func (c *bucketCache) put(b Bucket) {
 	if b.Exists() {
 		c.live++
 	}
-	c.byName[b.Record.Name] = b
+	if c.byName[b.Record.Name] = b; b.blank() {
+		delete(c.byName, b.Record.Name)
+	}
 }
 
 func (c *bucketCache) load(v View) error {

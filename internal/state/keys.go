@@ -17,7 +17,7 @@ const (
 	tableVisible   = 'c' // NAME raw key                     → Object
 	tableHidden    = 'v' // NAME KEY ^stamp version id       → Object
 	tableVersion   = 'i' // NAME KEY version id              → Stamp of a hidden version
-	tableTombstone = 't' // NAME KEY version id              → Stamp of the removal
+	tableTombstone = 't' // NAME KEY version id              → commit time, Stamp of the removal
 	tableUpload    = 'u' // NAME KEY upload id               → Upload
 	tablePart      = 'p' // upload id, 0, number             → Part
 	tableContent   = 'b' // body id                          → a small body
@@ -140,8 +140,8 @@ func decodePosition(b []byte) (Position, error) {
 	return Position{Txid: v[0], Term: v[1], Time: int64(v[2]), Stamp: int64(v[3])}, err
 }
 
-// splitTxid reads a value that starts with a txid.
-func splitTxid(value []byte) (txid uint64, rest []byte, err error) {
+// splitInt reads a value that starts with a txid or a time.
+func splitInt(value []byte) (n uint64, rest []byte, err error) {
 	if len(value) < 8 {
 		return 0, nil, errBadRow
 	}

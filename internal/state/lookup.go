@@ -49,12 +49,22 @@ func (v View) Version(bucket, key, versionID string) (*change.Object, error) {
 
 // Tombstone returns when a version was last removed, or nil. It counts only if
 // the version is not there.
-func (v View) Tombstone(bucket, key, versionID string) (*change.Stamp, error) {
-	stamp, err := getRecord[change.Stamp](v, keyRow(tableTombstone, bucket, key, versionID))
-	if stamp.GetTime() < v.s.Marks().PrunedBefore {
+func (v View) Tombstone(bucket, key, versionID string) (stamp *change.Stamp, err error) {
+	_, err = v.get(keyRow(tableTombstone, bucket, key, versionID), func(value []byte) (err error) {
+		stamp, err = v.s.decodeTombstone(value)
+		return err
+	})
+	return stamp, err
+}
+
+// decodeTombstone returns nil for one that is pruned. That goes by its commit
+// time, since a lifecycle removal is stamped as old as what it expires.
+func (s *State) decodeTombstone(value []byte) (*change.Stamp, error) {
+	committed, value, err := splitInt(value)
+	if err != nil || int64(committed) < s.Marks().PrunedBefore {
 		return nil, err
 	}
-	return stamp, err
+	return decode[change.Stamp](value)
 }
 
 // Tombstone is a removed version.
@@ -67,11 +77,10 @@ type Tombstone struct {
 // version, while it returns true. Some may have been outranked by a later write.
 func (v View) Tombstones(bucket, afterKey, afterVersion string, f func(Tombstone) bool) error {
 	from := append(keyRow(tableTombstone, bucket, afterKey, afterVersion), 0)
-	horizon := v.s.Marks().PrunedBefore
 	return v.each(inBucket(tableTombstone, bucket, 0), from, func(rest, value []byte) (bool, error) {
 		key, versionID := splitKey(rest)
-		stamp, err := decode[change.Stamp](value)
-		return err == nil && (stamp.Time < horizon || f(Tombstone{key, string(versionID), stamp})), err
+		stamp, err := v.s.decodeTombstone(value)
+		return err == nil && (stamp == nil || f(Tombstone{key, string(versionID), stamp})), err
 	})
 }
 
@@ -153,7 +162,7 @@ func (s *State) Facts(prefix string) (facts []Fact, err error) {
 }
 
 func (f *Fact) decode(value []byte) (err error) {
-	f.Txid, value, err = splitTxid(value)
+	f.Txid, value, err = splitInt(value)
 	f.Value = bytes.Clone(value)
 	return err
 }

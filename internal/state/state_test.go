@@ -104,6 +104,36 @@ func TestABodyGoesWithItsLastReferenceAtTheFloor(t *testing.T) {
 	}
 }
 
+func TestATombstoneAgesFromItsCommit(t *testing.T) {
+	f := open(t, disktest.New(), "/s")
+	old := object(1)
+	f.apply(&change.Change{Time: 10, Marks: &change.Marks{KeepTombstones: true}, Effects: []*change.Effect{put("a", old, nil)}})
+	f.apply(&change.Change{Time: 100, Effects: []*change.Effect{remove("a", old)}})
+	for _, horizon := range []int64{50, 150} {
+		f.apply(&change.Change{Marks: &change.Marks{KeepTombstones: true, PrunedBefore: horizon}})
+		f.must(f.Read(func(v state.View) error {
+			stamp, err := v.Tombstone("b", "a", old.VersionId)
+			if (stamp == nil) != (horizon > 100) {
+				t.Errorf("pruned before %d, the tombstone is %v", horizon, stamp)
+			}
+			return err
+		}))
+	}
+}
+
+func TestARemovedBucketIsKeptOnlyAsATombstone(t *testing.T) {
+	f := open(t, disktest.New(), "/s")
+	for kept := range 2 {
+		f.apply(&change.Change{Marks: &change.Marks{KeepTombstones: kept == 1}})
+		for _, removed := range []bool{false, true} {
+			f.apply(&change.Change{BucketEffect: &change.BucketEffect{After: &change.Bucket{Name: "b", Stamp: &change.Stamp{Time: 1}, Removed: removed}}})
+		}
+		if len(f.Buckets()) != kept || f.BucketCount() != 0 {
+			t.Errorf("%d records and %d buckets, want %d and none", len(f.Buckets()), f.BucketCount(), kept)
+		}
+	}
+}
+
 func TestADamagedBodyIsNeverServed(t *testing.T) {
 	fsys, rng := disktest.New(), testkit.Rand(t)
 	f := open(t, fsys, "/s")

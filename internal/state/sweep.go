@@ -65,7 +65,7 @@ func (v View) sweepBody(w *writer, b *change.Body, floor uint64, removeBlob func
 	prefix := idRow(refTable(b), b.Id, nil)
 	rows, needed := 0, false
 	err = View{v.s, w.batch}.each(prefix, nil, func(_, value []byte) (bool, error) {
-		dropped, _, err := splitTxid(value)
+		dropped, _, err := splitInt(value)
 		rows++
 		needed = dropped == 0 || dropped > floor
 		return !needed, err
@@ -103,7 +103,7 @@ func (s *State) Droppable(floor uint64, limit int64) (total int64, err error) {
 			}
 			needed := false
 			err = v.each(idRow(refTable(b), b.Id, nil), nil, func(_, value []byte) (bool, error) {
-				dropped, _, err := splitTxid(value)
+				dropped, _, err := splitInt(value)
 				needed = dropped == 0 || dropped > binary.BigEndian.Uint64(rest)
 				return !needed, err
 			})
@@ -123,13 +123,12 @@ func (s *State) Forget(now time.Time) error {
 		r, err := decode[change.Receipt](value)
 		return r.Time < now.Add(-ReceiptLife).UnixNano(), err
 	})
-	horizon := s.Marks().PrunedBefore
-	if horizon == 0 {
+	if s.Marks().PrunedBefore == 0 {
 		return receipts
 	}
 	return errors.Join(receipts, s.forget(tableTombstone, func(value []byte) (bool, error) {
-		stamp, err := decode[change.Stamp](value)
-		return stamp.Time < horizon, err
+		stamp, err := s.decodeTombstone(value)
+		return stamp == nil, err
 	}))
 }
 

@@ -113,6 +113,7 @@ func (t *txn) mergeBucket(kind change.Type, remote *change.BucketEffect) error {
 	if after.Record = merge.Bucket(t.bucket.Record, remote.After); after.Record == t.bucket.Record {
 		return nil
 	}
+	after.Uploads = 0 // They do not outlive a removal, as objects do.
 	e := &change.BucketEffect{After: after.Record, Setting: remote.Setting}
 	switch {
 	case after.Exists() && !t.bucket.Exists():
