@@ -62,6 +62,12 @@ func (t *txn) makeBucket(m *op.MakeBucket) error {
 	if err != nil {
 		return err
 	}
+	// A narrowed key must not open up, or lock for good, more than it may use.
+	for action, asked := range map[string]bool{"s3:PutBucketAcl": acl != nil, "s3:PutBucketObjectLockConfiguration": m.ObjectLock} {
+		if asked && !t.store.judge.Allows(access.Query{Caller: caller, Action: action, BucketName: b.Name, Bucket: b, Now: t.now}) {
+			return denied(action)
+		}
+	}
 	if acl != nil {
 		b = b.With(&change.Setting{Kind: change.Setting_ACL, Stamp: b.Stamp, Acl: acl})
 	}

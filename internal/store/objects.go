@@ -26,6 +26,18 @@ func (t *txn) adopt(template *change.Object, spec *op.ACLSpec) (o *change.Object
 			return nil, err
 		}
 	}
+	if err := t.permitExtras(o); err != nil {
+		return nil, err
+	}
+	if o.Tags != nil || o.Acl != nil {
+		err = checkText(o)
+	}
+	return o, err
+}
+
+// permitExtras checks the caller's right to give a new object what o has
+// besides its content.
+func (t *txn) permitExtras(o *change.Object) error {
 	for _, extra := range [...]struct {
 		set    bool
 		action string
@@ -38,20 +50,11 @@ func (t *txn) adopt(template *change.Object, spec *op.ACLSpec) (o *change.Object
 		if !extra.set {
 			continue
 		}
-		// An account decides about what it writes, unless a policy or its key says
-		// no. An anonymous writer will own nothing, and needs a grant.
-		q := access.Query{Action: extra.action, Key: t.req.Key}
-		if account := t.req.Caller.Account(); account != "" {
-			q.Object = &change.Object{Owner: account, Tags: o.Tags}
-		}
-		if err := t.permit(q); err != nil {
-			return nil, err
+		if err := t.permit(access.Query{Action: extra.action, Key: t.req.Key}); err != nil {
+			return err
 		}
 	}
-	if o.Tags != nil || o.Acl != nil {
-		err = checkText(o)
-	}
-	return o, err
+	return nil
 }
 
 func (t *txn) put(p *op.Put) error {
@@ -190,7 +193,11 @@ func (t *txn) rename(r *op.Rename) error {
 		return err
 	}
 	o := source.Shallow()
-	o.VersionId, o.UploadId = "", ""
+	// A lock stays with the old version, which a bucket that has locks keeps.
+	o.VersionId, o.UploadId, o.Retention, o.LegalHold = "", "", nil, nil
+	if err := t.permitExtras(o); err != nil {
+		return err
+	}
 	t.retainByDefault(o)
 	made, err := t.create(to, o, change.Event_CREATED_COPY)
 	if err != nil {

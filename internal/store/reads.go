@@ -58,6 +58,11 @@ func (t *txn) list(q *op.List, page func() (*op.Page, error)) (err error) {
 		return refusal.New(refusal.InvalidArgument, "a page has from 0 to %d entries", MaxPageEntries)
 	}
 	t.reply.Page, err = page()
+	if b := t.bucket.Record; b.Ownership() == change.Ownership_BUCKET_OWNER_ENFORCED {
+		for _, e := range t.reply.Page.GetEntries() {
+			e.Owner = b.Owner
+		}
+	}
 	return err
 }
 
@@ -98,7 +103,7 @@ func (t *txn) findVersion(s slot, versionID, action string) (o *change.Object, e
 	}
 	// Only who may list the bucket learns what it lacks.
 	if t.permit(access.Query{Action: "s3:ListBucket", Key: s.key}) != nil {
-		return nil, refusal.New(refusal.AccessDenied, "Access Denied: the caller may not %s here", action)
+		return nil, denied(action)
 	}
 	missing := noSuchKey(s.key)
 	switch {

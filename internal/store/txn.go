@@ -89,9 +89,13 @@ func (t *txn) permit(q access.Query) error {
 		q.Bucket = t.bucket.Record
 	}
 	if !t.store.judge.Allows(q) {
-		return refusal.New(refusal.AccessDenied, "Access Denied: the caller may not %s here", q.Action)
+		return denied(q.Action)
 	}
 	return nil
+}
+
+func denied(action string) error {
+	return refusal.New(refusal.AccessDenied, "Access Denied: the caller may not %s here", action)
 }
 
 // enter finds the bucket and checks the request's action on it, or on a key

@@ -1,0 +1,30 @@
+package s3_test
+
+import (
+	"testing"
+
+	"github.com/tarn-store/tarn/client"
+)
+
+func TestNoWriteSetsWhatItsCallerMayNot(t *testing.T) {
+	ann := owner(t, false)
+	bob := ann.newUser("bob", client.KeyScope{})
+	ann.call("PUT /"+bucket+"?policy", `{"Statement":[{"Effect":"Allow","Principal":{"AWS":"bob"},
+		"Action":["s3:GetObject","s3:PutObject","s3:DeleteObject"],"Resource":"arn:aws:s3:::`+bucket+`/*"}]}`).is(204)
+	bob.call("PUT "+pathOf("plain"), "x").is(200)
+	bob.call("PUT "+pathOf("open"), "x", "X-Amz-Acl: public-read").is(403)
+	bob.call("PUT "+pathOf("tagged"), "x", "X-Amz-Tagging: a=b").is(403)
+
+	ann.call("PUT "+pathOf("open"), "x", "X-Amz-Acl: public-read").is(200)
+	bob.call("PUT "+pathOf("moved")+"?renameObject", "", "X-Amz-Rename-Source: open").is(403)
+	bob.call("PUT "+pathOf("moved")+"?renameObject", "", "X-Amz-Rename-Source: plain").is(200)
+
+	narrow := ann.newUser("cat", client.KeyScope{Buckets: []string{"fresh"}, Prefix: "p/"})
+	narrow.call("PUT /fresh", "", "X-Amz-Acl: public-read-write").is(403)
+	narrow.call("PUT /fresh", "", "X-Amz-Bucket-Object-Lock-Enabled: true").is(403)
+}
+
+func TestAnErrorParsesWhateverTheKey(t *testing.T) {
+	_, err := owner(t, false).node.Bucket(bucket).TryGet("a\x00b")
+	equal(t, codeOf(err), "NoSuchKey")
+}
