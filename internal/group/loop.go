@@ -93,7 +93,7 @@ func (l *loop) run() (err error) {
 	defer func() {
 		switch failure := recover().(type) {
 		case nil:
-		case storageFailure:
+		case storageError:
 			err = failure.error
 			l.inFlight.add(l.proposing)
 		default:

@@ -19,8 +19,8 @@ type storage struct {
 	initial *pb.HardState
 }
 
-// storageFailure carries an error through Raft, which has no way to return it.
-type storageFailure struct{ error }
+// storageError carries an error through Raft, which has no way to return it.
+type storageError struct{ error }
 
 func (s storage) InitialState() (*pb.HardState, *pb.ConfState, error) {
 	return s.initial, s.members.confState(), nil
@@ -65,7 +65,7 @@ func (s storage) translate(txid uint64, err error) error {
 	case errors.Is(err, journal.ErrTrimmed):
 		return raft.ErrCompacted
 	default:
-		panic(storageFailure{fmt.Errorf("reading txid %d: %w", txid, err)})
+		panic(storageError{fmt.Errorf("reading txid %d: %w", txid, err)})
 	}
 }
 
@@ -124,5 +124,5 @@ func (l raftLogger) Fatal(v ...any)              { l.Panic(v...) }
 func (l raftLogger) Fatalf(f string, v ...any)   { l.Panicf(f, v...) }
 func (l raftLogger) Panicf(f string, v ...any)   { l.Panic(fmt.Sprintf(f, v...)) }
 func (raftLogger) Panic(v ...any) {
-	panic(storageFailure{errors.New("raft: " + fmt.Sprint(v...))})
+	panic(storageError{errors.New("raft: " + fmt.Sprint(v...))})
 }
