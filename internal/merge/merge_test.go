@@ -134,8 +134,8 @@ func TestWhatWins(t *testing.T) {
 	}
 	const compliance, governance = change.Retention_COMPLIANCE, change.Retention_GOVERNANCE
 	for name, c := range map[string]struct{ winner, loser merge.Register }{
-		"a later delete":                             {merge.Register{Removed: at(2)}, object(1, nil, nil)},
-		"a later write":                              {object(3, nil, nil), merge.Register{Removed: at(2)}},
+		"a later delete": {merge.Register{Removed: at(2)}, object(1, nil, nil)},
+		"a later write":  {object(3, nil, nil), merge.Register{Removed: at(2)}},
 		"new content, over later tags on the old":    {object(2, nil, nil), object(1, nil, &change.Tags{Stamp: at(9)})},
 		"any write, over the expiry of an earlier":   {object(2, nil, nil), merge.Register{Removed: at(1).Next()}},
 		"compliance, over a later and shorter one":   {retention(2, compliance, 100), retention(3, compliance, 50)},

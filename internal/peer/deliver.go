@@ -114,8 +114,8 @@ type need struct {
 	err  error
 }
 
-// unreadableBody is a failure to read a body at this site.
-type unreadableBody struct{ error }
+// lostBodyError is a failure to read a body at this site.
+type lostBodyError struct{ error }
 
 // supply uploads blobs to the node that asked for them, and adds their receipts
 // and the small bodies to their changes.
@@ -140,7 +140,7 @@ func (x *sender) supply(ctx context.Context, base string, needs []need) (failure
 		case !n.body.Blob:
 			content := bytes.NewBuffer(make([]byte, 0, n.body.Size))
 			if err := x.cfg.Bodies.Read(ctx, content, c.Bucket, n.body, 0, n.body.Size); err != nil {
-				n.err = unreadableBody{err}
+				n.err = lostBodyError{err}
 			}
 			n.data = content.Bytes()
 		default:
@@ -155,7 +155,7 @@ func (x *sender) supply(ctx context.Context, base string, needs []need) (failure
 	uploading.Wait()
 	for _, n := range needs {
 		item := n.parcel.item
-		_, lost := errors.AsType[unreadableBody](n.err)
+		_, lost := errors.AsType[lostBodyError](n.err)
 		switch {
 		case n.err == nil && n.body.Blob:
 			item.Receipts = append(item.Receipts, n.data)
@@ -183,7 +183,7 @@ func (x *sender) upload(ctx context.Context, base string, c *change.Change, body
 	}}
 	receipt, err := x.remote.callAt(ctx, base, callUpload, request, p.sealedBy)
 	if failed := p.stop(); failed != nil && ctx.Err() == nil {
-		return nil, unreadableBody{failed}
+		return nil, lostBodyError{failed}
 	}
 	if refusal.CodeOf(err) == refusal.PreconditionFailed && offset > 0 {
 		// A proxy has led to another node than the one that has the beginning.

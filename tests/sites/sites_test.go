@@ -2,10 +2,10 @@
 package sites_test
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -270,9 +270,7 @@ func silent(sites ...*site) {
 
 func noise(size int) []byte {
 	data := make([]byte, size)
-	for i := range data {
-		data[i] = byte(rand.Uint32())
-	}
+	rand.Read(data)
 	return data
 }
 
