@@ -50,7 +50,7 @@ func request(t *testing.T, n *nodetest.Node, key, method, path string) (int, str
 
 func TestEveryRouteOfANodeTurnsAwayAllButItsCallers(t *testing.T) {
 	// Opening a route to more than root and peers is a decision, recorded here.
-	forAnyKey := []string{"GET /_tarn/v1/buckets", "POST /_tarn/v1/watch"}
+	forAnyKey := []string{"GET /_tarn/v1/buckets", "GET /_tarn/v1/session", "POST /_tarn/v1/watch"}
 	public := regexp.MustCompile(`^GET /(_tarn/(health|health/live|metrics)|minio/health/[a-z/]+)$`)
 
 	var skew atomic.Int64
