@@ -207,6 +207,7 @@ func (b *tab) choose(files map[string][]byte) {
 		paths = append(paths, filepath.Join(dir, name))
 		must(b.t, os.WriteFile(paths[len(paths)-1], content, 0o600))
 	}
+	b.see("Upload")
 	b.do(chromedp.SetUploadFiles(chromedp.CSS("input[type=file][multiple]"), paths))
 }
 

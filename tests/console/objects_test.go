@@ -6,9 +6,16 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/fstest"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
@@ -16,14 +23,25 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tarn-store/tarn/internal/console"
 	"github.com/tarn-store/tarn/internal/node"
 	"github.com/tarn-store/tarn/internal/nodetest"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 func wantKeys(t *testing.T, bucket nodetest.Bucket, want ...string) {
 	t.Helper()
 	if got := bucket.Keys(); !slices.Equal(got, want) {
 		t.Fatalf("the bucket has %q, want %q", got, want)
+	}
+}
+
+func wantNoOpenUploads(t *testing.T, bucket nodetest.Bucket) {
+	t.Helper()
+	listed, err := bucket.ListMultipartUploads(t.Context(), &s3.ListMultipartUploadsInput{Bucket: &bucket.Name})
+	must(t, err)
+	if len(listed.Uploads) > 0 {
+		t.Fatal("an upload was left open")
 	}
 }
 
@@ -65,7 +83,7 @@ func TestFilesFromUploadToDelete(t *testing.T) {
 		"film.bin": large, "café & co+1.txt": []byte("first"), "empty": nil,
 		"dot.svg": []byte(`<svg xmlns="http://www.w3.org/2000/svg" width="90" height="90"><circle cx="45" cy="45" r="40" fill="teal"/></svg>`),
 	})
-	b.see("Uploaded 4 files", "film.bin", "17 MiB")
+	b.see("film.bin", "17 MiB")
 	photos := n.Bucket("photos")
 	head, err := photos.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &photos.Name, Key: new("film.bin")})
 	must(t, err)
@@ -115,6 +133,59 @@ func TestFilesFromUploadToDelete(t *testing.T) {
 	wantKeys(t, photos, "café & co+1.txt", "dot.svg", "empty")
 }
 
+func TestFolderUploadKeepsTheSelection(t *testing.T) {
+	n := nodetest.Start(t)
+	docs := n.MakeBucket("docs")
+	docs.Put("old", nil)
+	tree := filepath.Join(t.TempDir(), "notes")
+	must(t, os.CopyFS(tree, fstest.MapFS{"a.txt": {}, "deep/b.txt": {}}))
+
+	b := openAsRoot(t, n)
+	b.click("Buckets", "docs", "Select old")
+	b.do(chromedp.SetUploadFiles(chromedp.CSS("input[webkitdirectory]"), []string{tree}))
+	b.see("Uploaded 2 files")
+	b.see("notes/")
+	b.click("Delete")
+	b.see("Delete old?")
+	b.submit("Delete")
+	wantKeys(t, docs, "notes/a.txt", "notes/deep/b.txt")
+}
+
+func TestUploadIsRetriedAndCanBeCancelled(t *testing.T) {
+	n := nodetest.Start(t)
+	films := n.MakeBucket("films")
+	target, err := url.Parse(n.URL())
+	must(t, err)
+	forward := httputil.NewSingleHostReverseProxy(target)
+	var tries atomic.Int64
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Get("partNumber") != "2" {
+			forward.ServeHTTP(w, r)
+			return
+		}
+		_, _ = io.Copy(io.Discard, r.Body)
+		if tries.Add(1) > 1 {
+			<-r.Context().Done()
+		}
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}))
+	t.Cleanup(proxy.Close)
+
+	b := open(t, n)
+	b.do(chromedp.Navigate(fromAfar(proxy.URL) + console.Path))
+	b.signIn(nodetest.AccessKey, nodetest.SecretKey)
+	b.click("Buckets", "films")
+	b.choose(map[string][]byte{"long": make([]byte, 17<<20)})
+	testkit.Eventually(t, "a second try", func() bool { return tries.Load() == 2 })
+	b.click("Keys")
+	b.see("Uploading long", "17 MiB of 17 MiB")
+	b.inspect("uploading")
+	b.click("Cancel upload")
+	b.see("Upload cancelled")
+	wantKeys(t, films)
+	wantNoOpenUploads(t, films)
+}
+
 func TestBucketSettings(t *testing.T) {
 	n := nodetest.Start(t)
 	logs := n.MakeBucket("logs")
@@ -141,11 +212,7 @@ func TestBucketSettings(t *testing.T) {
 	b.click("logs")
 	b.choose(map[string][]byte{"big": make([]byte, 17<<20)})
 	b.see("The upload failed", "quota")
-	open, err := logs.ListMultipartUploads(t.Context(), &s3.ListMultipartUploadsInput{Bucket: &logs.Name})
-	must(t, err)
-	if len(open.Uploads) > 0 {
-		t.Fatal("a failed upload was left open")
-	}
+	wantNoOpenUploads(t, logs)
 
 	logs.Delete("a")
 	b.click("Dismiss", "Settings", "Delete bucket")

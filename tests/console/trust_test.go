@@ -140,6 +140,7 @@ func TestUploadedPageCannotActAsTheUser(t *testing.T) {
 	own := func(key string) string {
 		return eval[string](b, fmt.Sprintf(`import(new URL("assets/api/s3.js", location.href)).then((s3) => location.origin + s3.ownLink("site", %q))`, key))
 	}
+	b.see("Uploaded page.html")
 	b.click("Share page.html", "Make link")
 	for _, link := range []string{b.read("Link"), own("page.html")} {
 		// The same tab, whose storage has the signing keys.

@@ -30,8 +30,9 @@ export function request(method, { bucket, key, query, headers, body, signal, onP
       // A long call sends its status first, and may still fail.
       const failed = xhr.status >= 300 || (method === "POST" && xhr.responseXML?.documentElement.tagName === "Error");
       if (!failed) return resolve(xhr);
-      const message = text(xhr.responseXML, "Message") || `The server answered: ${xhr.status} ${xhr.statusText}`;
-      reject(refused(text(xhr.responseXML, "Code"), message, xhr.status));
+      const report = xhr.responseText && xhr.getResponseHeader("content-type")?.includes("xml") ? xhr.responseXML : null; // A proxy may have answered.
+      const message = text(report, "Message") || `The server answered: ${xhr.status} ${xhr.statusText}`;
+      reject(refused(text(report, "Code"), message, xhr.status));
     };
     signal?.addEventListener("abort", abort);
     xhr.send(body);

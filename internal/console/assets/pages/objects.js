@@ -3,7 +3,7 @@
 import { list, remove, removeAll, request } from "../api/s3.js";
 import { me } from "../api/session.js";
 import { ask, confirm } from "../ui/dialog.js";
-import { fill, h } from "../ui/dom.js";
+import { fill, h, patch } from "../ui/dom.js";
 import { input } from "../ui/form.js";
 import { bytes, plural, visible } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
@@ -68,7 +68,10 @@ export function objectsPage({ bucket, prefix = "" }, signal) {
 
   const boxes = () => [...listing.querySelectorAll("tbody input")];
   const selected = () => boxes().flatMap((box, i) => (box.checked ? [entries[i]] : []));
-  const noteSelection = () => (removeButton.hidden = selected().length === 0);
+  const noteSelection = () => {
+    removeButton.hidden = selected().length === 0;
+    for (const all of listing.querySelectorAll("thead input")) all.checked = selected().length === entries.length;
+  };
   const selectAll = ({ target }) => boxes().forEach((box) => (box.checked = target.checked));
   const reload = () => turnTo(trail);
   listing.onchange = noteSelection;
@@ -104,12 +107,15 @@ export function objectsPage({ bucket, prefix = "" }, signal) {
     try {
       const page = await list(bucket, { prefix: withinScope(folder + search.value), delimiter: "/", after: tokens.at(-1), limit: pageSize, signal });
       if (turn !== latest) return;
-      entries = [...page.folders.map((key) => ({ key, isFolder: true })), ...page.objects.filter(({ key }) => key !== folder)]
-        .map((entry) => ({ ...entry, name: visible(entry.key.slice(folder.length)) }));
-      if (entries.length === 0 && tokens.length > 0) return turnTo(tokens.slice(0, -1));
+      // An upload may end while the user is choosing what to delete.
+      const chosen = new Set(selected().map(({ key }) => key));
+      const found = [...page.folders.map((key) => ({ key, isFolder: true })), ...page.objects.filter(({ key }) => key !== folder)];
+      if (found.length === 0 && tokens.length > 0) return turnTo(tokens.slice(0, -1));
+      entries = found.map((entry) => ({ ...entry, name: visible(entry.key.slice(folder.length)) }));
       if (tokens.length !== trail.length) scrollTo(0, 0);
       [trail, nextToken] = [tokens, page.next];
-      fill(listing, entries.length > 0 ? table("Objects", columns(), entries) : nothingHere());
+      patch(listing, entries.length > 0 ? table("Objects", columns(), entries) : nothingHere());
+      boxes().forEach((box, i) => (box.checked = chosen.has(entries[i].key)));
     } catch (error) {
       if (turn === latest) fill(listing, h("div.padded", failure(error)));
     }
