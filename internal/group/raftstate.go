@@ -1,6 +1,7 @@
 package group
 
 import (
+	"encoding/json"
 	"errors"
 	"path/filepath"
 
@@ -42,6 +43,22 @@ func Inherit(fsys disk.FS, dir, formerDir string) error {
 	return s.write(fsys, dir)
 }
 
+// founding is the data of the membership entry that Found writes.
+type founding struct {
+	Members
+	Doubtful uint64 `json:"doubtful,omitempty"`
+}
+
+// Doubtful returns how many of the entries just before e were committed only by
+// the Found that wrote it. The lost members may have had others at those txids.
+func Doubtful(e journal.Entry) uint64 {
+	var f founding
+	if e.Kind != journal.KindMembers || json.Unmarshal(e.Data, &f) != nil {
+		return 0
+	}
+	return min(f.Doubtful, e.Txid-1)
+}
+
 // Found makes self the only member of the group whose journal this is, and
 // commits all that the journal holds. It starts a new group, or goes on alone
 // with one that has lost its majority or was restored.
@@ -54,8 +71,11 @@ func Found(fsys disk.FS, dir string, j *journal.Journal, self ids.Replica) error
 		// Terms are the epochs of cursors, and so must not fall.
 		term = max(term, former.Term)
 	}
-	alone := Members{Voters: []ids.Replica{self}}
-	e := journal.Entry{Txid: j.Last() + 1, Term: term + 1, Kind: journal.KindMembers, Data: alone.encode()}
+	alone, err := json.Marshal(founding{Members{Voters: []ids.Replica{self}}, j.Last() - j.Commit()})
+	if err != nil {
+		return err
+	}
+	e := journal.Entry{Txid: j.Last() + 1, Term: term + 1, Kind: journal.KindMembers, Data: alone}
 	if err := (raftState{Replica: self, Term: e.Term}).write(fsys, dir); err != nil {
 		return err
 	}

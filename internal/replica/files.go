@@ -30,6 +30,9 @@ func (r *Replica) withFiles(f func() error) error {
 // Images returns the images, oldest first.
 func (r *Replica) Images() []image.Info { return r.images.List() }
 
+// DamagedImages returns the images whose manifest could not be read at the start.
+func (r *Replica) DamagedImages() []image.Damage { return r.images.Damaged() }
+
 // ImageManifest lists the files of the image at txid.
 func (r *Replica) ImageManifest(txid uint64) (image.Manifest, error) { return r.images.Manifest(txid) }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/group"
 	"github.com/tarn-store/tarn/internal/image"
 	"github.com/tarn-store/tarn/internal/journal"
 )
@@ -18,6 +19,9 @@ type Entry struct {
 	Change *change.Change
 	// Size is that of the encoded change, whose memory the entry keeps.
 	Size int
+	// Doubtful is how many of the entries just before this one were committed
+	// only by a recovery; see group.Doubtful.
+	Doubtful uint64
 }
 
 // Read returns applied entries from a txid on, of about maxBytes at most. It
@@ -37,7 +41,7 @@ func Read(j *journal.Journal, from, through uint64, maxBytes int) ([]Entry, erro
 	}
 	entries := make([]Entry, len(raw))
 	for i, e := range raw {
-		entries[i] = Entry{Txid: e.Txid, Size: len(e.Data)}
+		entries[i] = Entry{Txid: e.Txid, Size: len(e.Data), Doubtful: group.Doubtful(e)}
 		if e.Kind == journal.KindData && len(e.Data) > 0 {
 			if entries[i].Change, err = change.Decode(e.Data); err != nil {
 				return nil, fmt.Errorf("txid %d: %w", e.Txid, err)

@@ -206,3 +206,23 @@ func TestCopiesCarryHistoryToNewAndLaggingReplicas(t *testing.T) {
 		t.Errorf("the replica came back as %s", got)
 	}
 }
+
+func TestGoingAloneRecordsWhatWasNotKnownToBeCommitted(t *testing.T) {
+	fsys, _ := withTwoImages(t, false)
+	j, err := journal.Open(journal.Options{FS: fsys, Dir: dir, SegmentSize: 1 << 20, Logger: testkit.Logger(t)})
+	must(t, err)
+	last := j.Last()
+	term, err := j.Term(last)
+	must(t, err)
+	must(t, j.Append([]journal.Entry{{Txid: last + 1, Term: term, Kind: journal.KindData}, {Txid: last + 2, Term: term, Kind: journal.KindData}}, last))
+	must(t, j.Close())
+	for range 2 { // as after a recovery that was cut short
+		must(t, replica.GoAlone(fsys, dir, 1, testkit.Logger(t)))
+	}
+	h := start(t, fsys, alone(t))
+	expectFacts(t, h, 90)
+	entries, err := h.Get(name).Read(last+3, 1<<10)
+	if err != nil || len(entries) < 2 || entries[0].Doubtful != 2 || entries[1].Doubtful != 0 {
+		t.Fatalf("got %+v, %v", entries, err)
+	}
+}
