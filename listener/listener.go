@@ -70,7 +70,11 @@ type Stream struct {
 	Listener   string
 	Generation uint64
 	Group      string
-	// Epoch rises with each new owner of the stream.
+	// Era rises when the site is recovered from a minority of its nodes. Txids
+	// are then used again, so a position stored in an earlier era is void.
+	Era uint32
+	// Epoch rises with each new owner of the stream. Of two owners, the later has
+	// the greater Era, or the same and the greater Epoch.
 	Epoch uint64
 
 	// Logger is never nil.
@@ -84,7 +88,7 @@ type Sink interface {
 	// acknowledged: all of them, or fewer and an error about the next one.
 	//
 	// After an error Tarn waits, and sends the rest again to the same sink, so a
-	// sink reconnects by itself. See RetryAfterError, RejectedError and ErrFenced.
+	// sink reconnects by itself. The errors of this package say more.
 	// A call that takes long shows the listener as failing. Send must return
 	// soon after the context ends, and must not alter or keep the batch.
 	Send(ctx context.Context, batch []Message) (acknowledged int, err error)
@@ -102,9 +106,9 @@ type Resumer interface {
 	Sink
 
 	// Resume fences every earlier owner of the stream, then returns the stored
-	// position, or zero if there is none. For an ExactlyOnce target Tarn calls
-	// it until it succeeds, before the first Send, and goes on after that
-	// position or after its own cursor, whichever is later.
+	// position, or zero if there is none of this Era. For an ExactlyOnce target
+	// Tarn calls it until it succeeds, before the first Send, and goes on after
+	// that position or after its own cursor, whichever is later.
 	Resume(ctx context.Context) (last Position, err error)
 }
 
@@ -153,3 +157,13 @@ type RejectedError struct {
 
 func (e *RejectedError) Error() string { return "rejected: " + e.Err.Error() }
 func (e *RejectedError) Unwrap() error { return e.Err }
+
+// RefusedError means that the other end was up, and answered the call with a
+// failure that may or may not be a message's fault. If it goes on refusing one
+// message while it takes later ones, Tarn treats that message as rejected.
+type RefusedError struct {
+	Err error
+}
+
+func (e *RefusedError) Error() string { return e.Err.Error() }
+func (e *RefusedError) Unwrap() error { return e.Err }

@@ -27,8 +27,10 @@ const transactionTimeout = 30 * time.Second
 // fencing the rightful one in turn.
 type onceSink struct {
 	*sink
-	// name is the transactional id, and the key of the position.
+	// name is the transactional id, and the key of the position. It leaves out
+	// the era, so that a recovered site fences the lost one's transactions.
 	name  string
+	era   uint32
 	epoch uint64
 	// stored is the position in Kafka, as long as there is a client.
 	stored listener.Position
@@ -36,8 +38,9 @@ type onceSink struct {
 
 // mark is the value of a record in the position topic. This is a stored format.
 // One under the stream's name is its position, written with the events. One
-// under name+claimSuffix has only an epoch, and is outside any transaction.
+// under name+claimSuffix has only the owner, and is outside any transaction.
 type mark struct {
+	Era   uint32 `json:"era"`
 	Epoch uint64 `json:"epoch"`
 	listener.Position
 }
@@ -46,7 +49,7 @@ const claimSuffix = "/owner"
 
 func newOnceSink(s *sink, stream listener.Stream) *onceSink {
 	name := fmt.Sprintf("tarn.%s.%s.%d.%s", stream.SiteID, stream.Listener, stream.Generation, stream.Group)
-	return &onceSink{sink: s, name: name, epoch: stream.Epoch}
+	return &onceSink{sink: s, name: name, era: stream.Era, epoch: stream.Epoch}
 }
 
 func (s *onceSink) Resume(ctx context.Context) (listener.Position, error) {
@@ -113,7 +116,7 @@ func looksFenced(err error) bool {
 }
 
 func (s *onceSink) record(key string, p listener.Position) kgo.Record {
-	value := fmt.Appendf(nil, `{"epoch":%d,"txid":%d,"item":%d}`, s.epoch, p.Txid, p.Item)
+	value := fmt.Appendf(nil, `{"era":%d,"epoch":%d,"txid":%d,"item":%d}`, s.era, s.epoch, p.Txid, p.Item)
 	return kgo.Record{Topic: s.positionTopic, Key: []byte(key), Value: value}
 }
 
@@ -182,10 +185,11 @@ func (s *onceSink) learn(r *kgo.Record, last *listener.Position) error {
 	if err := json.Unmarshal(r.Value, &m); err != nil {
 		return fmt.Errorf("the record at offset %d is not a position, so events might repeat; `tarn listener seek` starts afresh: %w", r.Offset, err)
 	}
-	if m.Epoch > s.epoch {
+	if m.Era > s.era || m.Era == s.era && m.Epoch > s.epoch {
 		return listener.ErrFenced
 	}
-	if key == s.name {
+	// An earlier era's txids may since have gone to other changes.
+	if key == s.name && m.Era == s.era {
 		*last = m.Position
 	}
 	return nil

@@ -122,3 +122,28 @@ func TestExactlyOnceThroughKills(t *testing.T) {
 		}
 	}
 }
+
+func TestALaterEraVoidsThePositionAndFencesAnyEpoch(t *testing.T) {
+	t.Parallel()
+	b := newBroker(t)
+	owner := func(era uint32, epoch uint64) listener.Resumer {
+		stream := sinktest.Stream(t, b.target, "timeout", "1m")
+		stream.ExactlyOnce, stream.Era, stream.Epoch = true, era, epoch
+		return sinktest.Open(t, Driver{}, stream).(listener.Resumer)
+	}
+	lost, recovered := owner(1, 9), owner(2, 3)
+	sinktest.Deliver(t, lost, sinktest.Messages(1, 10))
+	resumesAt(t, recovered, 0)
+	reused := sinktest.Messages(11, 5)
+	for i := range reused {
+		reused[i].Position.Txid -= 10
+	}
+	sinktest.Deliver(t, recovered, reused)
+	if _, err := lost.Resume(t.Context()); !errors.Is(err, listener.ErrFenced) {
+		t.Fatalf("the lost site resumed: %v", err)
+	}
+	if repeats := sinktest.Expect(t, b.committed(), 15); repeats > 0 {
+		t.Errorf("%d repeats", repeats)
+	}
+	resumesAt(t, owner(2, 4), 5)
+}

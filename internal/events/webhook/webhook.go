@@ -163,9 +163,11 @@ func (s *sink) judge(reply answer) error {
 	switch code {
 	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
 		return &listener.RejectedError{Err: err}
+	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return err // It is down, slow or busy.
 	default:
-		// A 401 or 404 is about the endpoint: skipping the event would not help.
-		return err
+		// A 404 or 500 is about the endpoint, unless other events go through.
+		return &listener.RefusedError{Err: err}
 	}
 }
 
