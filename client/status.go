@@ -99,7 +99,8 @@ type FeedStatus struct {
 	State      FeedState `json:"state"`
 	LagTxns    uint64    `json:"lag_txns"`
 	LagSeconds float64   `json:"lag_seconds"`
-	// HeldBytes is the space that the feed keeps from being freed.
+	// HeldBytes is the journal that the feed keeps from being freed. It leaves
+	// out the bodies deleted since, which the feed keeps too.
 	HeldBytes int64          `json:"held_bytes"`
 	LastError string         `json:"last_error"`
 	Cursors   []CursorStatus `json:"cursors"`

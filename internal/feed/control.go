@@ -252,7 +252,7 @@ func (m *Manager) placeCursor(ctx context.Context, a *coord.Agreement, f Feed, r
 	a.If = append(a.If, Retentions.At(group, record.Version))
 	a.Put = append(a.Put, Retentions.Fact(group, record.Value), Cursors.Fact(CursorName(f.Name, group), Cursor{
 		Position: Position{Txid: txid}, Generation: f.Generation, Era: m.cfg.Era, Progress: at.Progress,
-		Counts: m.countsOf(f.Name, group),
+		Allowance: p.Backlog, Counts: m.countsOf(f.Name, group),
 	}))
 	return nil
 }

@@ -99,7 +99,9 @@ func (r *runner) claim(ctx context.Context) error {
 		}
 		c := &row.Value
 		if c.Era != r.m.cfg.Era {
-			c.Position = r.lastOfEarlierEra(c.Position)
+			if c.Position, err = carryOver(ctx, r.journal, *c); err != nil {
+				return fmt.Errorf("finding the cursor's place after a recovery: %w", err)
+			}
 		}
 		c.Era, c.Owner, c.Epoch = r.m.cfg.Era, r.m.cfg.Self, r.epoch
 		if err = r.writeCursor(ctx, row); err == nil {
@@ -109,26 +111,6 @@ func (r *runner) claim(ctx context.Context) error {
 			return err
 		}
 	}
-}
-
-// lastOfEarlierEra moves a position back to where this journal and the one
-// that it was saved against still agree. A site recovered from a minority may
-// have lost its last entries, and gives their txids to new ones.
-func (r *runner) lastOfEarlierEra(p Position) Position {
-	txid := min(p.Txid+1, r.journal.Applied())
-	for ; txid > 0; txid-- {
-		entries, err := r.journal.Read(txid, 1)
-		if err != nil || len(entries) == 0 {
-			break
-		}
-		if here := entries[0].Change; here != nil && here.Here().GetGeneration() < r.m.cfg.Era {
-			break
-		}
-	}
-	if txid > p.Txid {
-		return p
-	}
-	return Position{Txid: txid}
 }
 
 // startFromKnown lets delivery begin from the last cursor that this node
@@ -157,14 +139,15 @@ func (r *runner) adopt(row coord.Row[Cursor], claimed bool) {
 // this group, or zero.
 func (r *runner) overrun() uint64 {
 	r.mu.Lock()
-	txid, spec := r.position.Txid, r.def.Value.Spec
+	own, spec := r.stored.Value, r.def.Value.Spec
+	own.Position = r.position
 	r.mu.Unlock()
-	if first := r.journal.First(); txid+1 < first {
+	if first := r.journal.First(); own.Txid+1 < first {
 		return first - 1
 	}
 	// Of groups that exceed the limit together, one exceeds its even share.
 	groups := r.m.Groups(spec)
-	if spec.MaxBacklog == 0 || r.journal.BytesAfter(txid) <= spec.MaxBacklog/int64(len(groups)) {
+	if spec.MaxBacklog == 0 || own.charged(r.journal) <= spec.MaxBacklog/int64(len(groups)) {
 		return 0
 	}
 	var held int64
@@ -175,7 +158,7 @@ func (r *runner) overrun() uint64 {
 			c.Value, ok = owner.cursor()
 		}
 		if journal := r.m.cfg.Journals.Journal(group); ok && journal != nil {
-			held += journal.BytesAfter(c.Value.Txid)
+			held += c.Value.charged(journal)
 		}
 	}
 	if held <= spec.MaxBacklog {
@@ -183,6 +166,9 @@ func (r *runner) overrun() uint64 {
 	}
 	return r.journal.Applied()
 }
+
+// charged returns how much of a cursor's backlog counts against the limit.
+func (c Cursor) charged(j Journal) int64 { return max(j.BytesAfter(c.Txid)-c.Allowance, 0) }
 
 // cursor returns the cursor as it would be saved now, if there is one yet.
 func (r *runner) cursor() (Cursor, bool) {
@@ -221,6 +207,7 @@ func (r *runner) save(ctx context.Context, giveUpThrough uint64) error {
 			c.Lost = Gap{From: cmp.Or(c.Lost.From, c.Txid+1), To: giveUpThrough}
 			c.Position = Position{Txid: giveUpThrough}
 		}
+		c.Allowance = min(c.Allowance, r.journal.BytesAfter(c.Txid))
 		c.Counts.add(counts)
 		if err := r.writeCursor(ctx, row); errors.Is(err, coord.ErrConflict) {
 			continue

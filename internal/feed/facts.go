@@ -44,6 +44,11 @@ type Cursor struct {
 	Owner ids.Node `json:"owner,omitzero"`
 	Epoch uint64   `json:"epoch,omitempty"`
 
+	// Allowance is the backlog, in bytes, that the operator asked for by placing
+	// the cursor in the past. It does not count against MaxBacklog, and falls to
+	// the least that the backlog has been since.
+	Allowance int64 `json:"allowance,omitempty"`
+
 	Progress []byte `json:"progress,omitempty"`
 	Counts   Counts `json:"counts,omitzero"`
 	Lost     Gap    `json:"lost,omitzero"`

@@ -61,8 +61,8 @@ type Spec struct {
 	// System makes the feed read the system group besides the data groups.
 	System bool `json:"system,omitempty"`
 	Paused bool `json:"paused,omitempty"`
-	// MaxBacklog bounds the journal bytes that the feed may hold on a node;
-	// zero is no bound.
+	// MaxBacklog bounds the journal bytes that the feed may hold on a node,
+	// beyond its cursors' Allowance; zero is no bound.
 	MaxBacklog int64 `json:"max_backlog,omitempty"`
 }
 

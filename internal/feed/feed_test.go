@@ -394,3 +394,72 @@ func TestLeases(t *testing.T) {
 		t.Fatalf("%d cursors during the work, and %d after", during, after)
 	}
 }
+
+func TestACursorGoesBackOverWhatOnlyARecoveryCommitted(t *testing.T) {
+	// The survivor has six entries, and knew two to be committed.
+	for at, want := range map[int]uint64{1: 2, 2: 3, 4: 3, 6: 3, 9: 3} {
+		t.Run(fmt.Sprint("from ", at), func(t *testing.T) {
+			s := feedtest.NewSite(t, 1, 1)
+			n := start(s, 1)
+			put(s, at)
+			n.add(t, "f")
+			n.stop()
+			put(s, 6)
+			s.Log(group).Cut(6)
+			s.Log(group).Recover(4)
+			s.Log(group).Recover(0)
+			s.Log(group).Append(&change.Change{Route: []*change.Site{{Generation: 2}}})
+			start(s, 1, func(c *feed.Config) { c.Era = 2 }).expect(t, "f", []uint64{1, 2, 3, 4, 5, 6, 7, 8, 9}[want-1:]...)
+		})
+	}
+}
+
+func TestAFeedWithoutAnOwnerIsFailing(t *testing.T) {
+	t.Parallel()
+	s := feedtest.NewSite(t, 3, 1)
+	s.Empty = []ids.Node{2}
+	start(s, 1)
+	other := start(s, 2)
+	other.add(t, "f")
+	other.await(t, "f", "ok", func(s feed.Status) bool { return s.State == feed.OK })
+	s.Elect(group, 3, true) // It runs nothing.
+	other.await(t, "f", "failing", func(s feed.Status) bool {
+		if !s.Cursors[0].Live && s.State == feed.OK {
+			t.Error("ok without an owner")
+		}
+		return s.State == feed.Failing && strings.Contains(s.LastError, "data-0 has no leader")
+	})
+	s.Elect(group, 1, true)
+	other.await(t, "f", "ok again", func(s feed.Status) bool { return s.State == feed.OK })
+}
+
+func TestAReplayDoesNotCountAgainstTheLimit(t *testing.T) {
+	s, ctx := feedtest.NewSite(t, 1, 1), t.Context()
+	n := start(s, 1)
+	began := time.Now()
+	put(s, 50)
+	// A save shows that the limit was looked at, since each tick does both.
+	advance := func(txid uint64) {
+		t.Helper()
+		testkit.Eventually(t, "a save", func() bool {
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			if n.stream != nil {
+				n.stream.Ack(feed.Position{Txid: txid})
+			}
+			return stored(s, "stuck").Txid >= txid
+		})
+		if c := stored(s, "stuck"); c.Lost != (feed.Gap{}) {
+			t.Fatalf("overrun: %+v", c)
+		}
+	}
+	must(t, n.Add(ctx, feed.Spec{Name: "stuck", Kind: kind, MaxBacklog: 10 * feedtest.EntrySize}, feed.Start{Oldest: true}))
+	advance(1)
+	must(t, n.Seek(ctx, kind, "stuck", feed.Start{Time: began}, nil))
+	advance(20)
+	put(s, 10)
+	advance(55)
+	// What was caught up on is no longer allowed for.
+	put(s, 11)
+	n.await(t, "stuck", "overrun", func(s feed.Status) bool { return s.Cursors[0].Lost == feed.Gap{From: 56, To: 71} })
+}

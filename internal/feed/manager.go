@@ -58,6 +58,7 @@ type Manager struct {
 	budget    *budget
 	consumers map[Kind]Consumer
 	running   sync.WaitGroup
+	vacancies vacancies
 
 	mu      sync.Mutex
 	ctx     context.Context // Run's; nil before it

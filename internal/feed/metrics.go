@@ -24,7 +24,7 @@ func (m *Manager) Metrics() prometheus.Collector {
 		metrics: []metric{
 			gauge("lag_txns", "Committed entries that the feed is not done with.", func(s Status) float64 { return float64(s.LagTxns) }),
 			gauge("lag_seconds", "Age of the oldest change that the feed is not done with.", func(s Status) float64 { return s.Lag.Seconds() }),
-			gauge("held_bytes", "Journal that is kept for the feed.", func(s Status) float64 { return float64(s.HeldBytes) }),
+			gauge("held_bytes", "Journal that is kept for the feed, without the deleted bodies that it keeps too.", func(s Status) float64 { return float64(s.HeldBytes) }),
 			counter("delivered", "Events or changes that the other end acknowledged.", func(c Counts) uint64 { return c.Delivered }),
 			counter("filtered", "Events or changes that the feed did not want.", func(c Counts) uint64 { return c.Filtered }),
 			counter("retried", "Events or changes that had to be sent again.", func(c Counts) uint64 { return c.Retried }),

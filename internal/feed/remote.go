@@ -116,6 +116,8 @@ type Place struct {
 	Txid uint64 `json:"txid"`
 	// Head is at least the last txid committed before Find was called.
 	Head uint64 `json:"head"`
+	// Backlog is the size of the entries from the point to Head.
+	Backlog int64 `json:"backlog,omitempty"`
 	// Clipped says that the point asked for is older than the journal reaches.
 	Clipped bool `json:"clipped,omitempty"`
 }
@@ -149,21 +151,25 @@ func (m *Manager) findHere(ctx context.Context, group string, at Start) (Place, 
 		txid, err = journal.TxidAt(at.Time.Add(-time.Nanosecond))
 	}
 	p := Place{Txid: min(max(txid+1, journal.First())-1, head), Head: head, Clipped: errors.Is(err, ErrTrimmed)}
+	if p.Txid < head {
+		p.Backlog = journal.BytesAfter(p.Txid)
+	}
 	if p.Clipped {
 		return p, nil
 	}
 	return p, err
 }
 
-// Skip gives up one event that holds a failing feed, and names it.
+// Skip gives up one event that the other end has rejected, and names it.
 func (m *Manager) Skip(ctx context.Context, kind Kind, name string) (string, error) {
 	status, err := m.StatusOf(ctx, kind, name)
 	if err != nil {
 		return "", err
 	}
 	i := slices.IndexFunc(status.Cursors, func(c CursorStatus) bool { return c.Rejected })
-	if i < 0 {
-		i = slices.IndexFunc(status.Cursors, func(c CursorStatus) bool { return c.Error != "" && c.Live })
+	if i < 0 && status.State == Failing {
+		return "", refusal.New(refusal.Conflict, "nothing was skipped, since the sink has not singled out an event: "+
+			"%s %s is failing with %q; mend that, or give up events with `seek --to TIME` or `--to now`", kind, name, status.LastError)
 	}
 	var what string
 	if i >= 0 {

@@ -132,7 +132,7 @@ func (r *runner) openStream(interrupt context.CancelFunc) (*Stream, coord.Row[De
 	r.interrupt = interrupt
 	r.m.budget.streams.Add(1)
 	r.stream = &Stream{
-		Group: r.group, Epoch: r.epoch, From: r.position, Progress: r.progress, Logger: r.logger,
+		Group: r.group, Era: r.m.cfg.Era, Epoch: r.epoch, From: r.position, Progress: r.progress, Logger: r.logger,
 		r: r, read: r.position.Txid, freed: wake.NewBell(),
 	}
 	return r.stream, r.def

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tarn-store/tarn/internal/coord"
+	"github.com/tarn-store/tarn/internal/wake"
 )
 
 // State says how a feed is doing.
@@ -63,11 +65,47 @@ type report struct {
 }
 
 // Status returns every feed's status, by name. It asks the owners of the
-// cursors, and works from what this node knows where they do not answer.
+// cursors. If one has none that answers, as during an election, it asks again
+// for a short while, and then shows the feed as failing.
 func (m *Manager) Status(ctx context.Context) []Status {
+	for {
+		asked := time.Now()
+		all, unowned := m.survey(ctx)
+		if !m.vacancies.inGrace(unowned, asked) || wake.Sleep(ctx, ownerGrace/20) != nil {
+			return all
+		}
+	}
+}
+
+// ownerGrace is how long a cursor may lack an owner before that is a failure.
+const ownerGrace = 2 * time.Second
+
+// vacancies remembers since when cursors have lacked an owner, so that an outage
+// delays only the first who ask.
+type vacancies struct {
+	mu    sync.Mutex
+	since map[string]time.Time
+}
+
+// inGrace notes which cursors lacked an owner at a time, and reports whether one
+// of them is still worth waiting for.
+func (v *vacancies) inGrace(cursors []string, at time.Time) (wait bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	since := make(map[string]time.Time, len(cursors))
+	for _, name := range cursors {
+		since[name] = cmp.Or(v.since[name], at)
+		wait = wait || time.Since(since[name]) < ownerGrace
+	}
+	v.since = since
+	return wait
+}
+
+// survey asks once, and also names the cursors for which no owner answered.
+func (m *Manager) survey(ctx context.Context) (all []Status, unowned []string) {
 	facts := m.cfg.Store.Known(coord.KindFeed)
 	if len(facts) == 0 {
-		return nil
+		return nil, nil
 	}
 	live := make(map[string]CursorStatus)
 	for _, r := range slices.Concat(append(askOthers[[]report](ctx, m, methodReport, struct{}{}), m.reports())...) {
@@ -77,7 +115,7 @@ func (m *Manager) Status(ctx context.Context) []Status {
 		}
 	}
 	known := m.knownCursors()
-	all := make([]Status, len(facts))
+	all = make([]Status, len(facts))
 	for i, fact := range facts {
 		def, err := Definitions.Decode(fact)
 		s := &all[i]
@@ -91,8 +129,11 @@ func (m *Manager) Status(ctx context.Context) []Status {
 			name := CursorName(fact.Name, group)
 			stored, exists := known[name]
 			c, ok := live[name]
-			if !ok || c.Generation != s.Feed.Generation {
+			deposed := stored.Value.Era == m.cfg.Era && stored.Value.Epoch > c.Epoch
+			if !ok || deposed || c.Generation < s.Feed.Generation {
 				c = m.measure(group, stored.Value)
+				c.Error = group + " has no leader, or its leader does not answer, so the lag may be greater than is shown"
+				unowned = append(unowned, name)
 			}
 			if !exists {
 				c.Error = group + ": " + errNoCursor.Error()
@@ -103,7 +144,7 @@ func (m *Manager) Status(ctx context.Context) []Status {
 		}
 		s.sum()
 	}
-	return all
+	return all, unowned
 }
 
 // StatusOf returns one feed's status.

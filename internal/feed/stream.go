@@ -15,6 +15,8 @@ import (
 type Stream struct {
 	Feed  Feed
 	Group string
+	// Era is the site's generation. Txids and epochs compare only within one.
+	Era uint32
 	// Epoch rises with each new owner of the cursor.
 	Epoch uint64
 	// From is where the stream starts: its first entry is From.Txid+1.
@@ -133,7 +135,7 @@ func (s *Stream) Fail(err error) { s.r.setFailure(err) }
 func (s *Stream) Recover() { s.r.setFailure(nil) }
 
 // ErrRejected, wrapped in the error given to Fail, says that one event is at
-// fault. Manager.Skip turns to such a stream first.
+// fault. Manager.Skip turns only to such a stream.
 var ErrRejected = errors.New("rejected")
 
 // OnSkip lets Manager.Skip call f, which gives up the event that holds the

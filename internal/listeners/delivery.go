@@ -42,6 +42,8 @@ type delivery struct {
 	window *window
 	// failing has the lanes whose last call failed or is overdue.
 	failing map[*lane]struct{}
+	// newest is the latest message that the sink has taken.
+	newest listener.Position
 	// notBefore is when the sink asked to hear from us again.
 	notBefore time.Time
 }
@@ -220,12 +222,23 @@ func (d *delivery) report() {
 	}
 }
 
-// skip gives up the message that the operator was told of.
+// takesOthers reports whether the sink has taken a message after p, and has not
+// failed on a later one still, as it would if it were down. It needs d.mu.
+func (d *delivery) takesOthers(p *pending) bool {
+	for l := range d.failing {
+		if l.batch[0].Position.Compare(d.newest) > 0 {
+			return false
+		}
+	}
+	return d.newest.Compare(p.Position) > 0
+}
+
+// skip gives up the rejected message that the operator was told of.
 func (d *delivery) skip() (string, bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	l := d.culprit()
-	if l == nil {
+	if l == nil || !errors.Is(l.err, feed.ErrRejected) {
 		return "", false
 	}
 	p := l.batch[0]

@@ -1,6 +1,7 @@
 package listeners
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +12,12 @@ import (
 	"github.com/tarn-store/tarn/listener"
 )
 
-// longestPause bounds what a sink may ask for.
-const longestPause = time.Hour
+const (
+	// longestPause bounds what a sink may ask for.
+	longestPause = time.Hour
+	// enoughRefusals in a row, while others go through, count as a rejection.
+	enoughRefusals = 3
+)
 
 var errSilent = fmt.Errorf("the sink has not answered for %v", patience)
 
@@ -27,6 +32,10 @@ type lane struct {
 	batch   []*pending
 	sending bool
 	err     error // why the lane is in d.failing
+	// singly has the rest of the batch sent one by one, to find which is refused.
+	singly bool
+	// refusals counts those in a row of the first message, sent on its own.
+	refusals int
 }
 
 func newLane(d *delivery) *lane {
@@ -100,7 +109,9 @@ func (l *lane) prepare() (pause time.Duration, ready bool) {
 	}
 	l.messages = l.messages[:0]
 	for _, p := range l.batch {
-		l.messages = append(l.messages, p.Message)
+		if l.messages = append(l.messages, p.Message); l.singly {
+			break
+		}
 	}
 	l.sending = true
 	return 0, true
@@ -126,6 +137,9 @@ func (l *lane) finish(n, delivered int) {
 	rest := copy(l.batch, l.batch[n:])
 	clear(l.batch[rest:])
 	l.batch = l.batch[:rest]
+	if n > 0 {
+		l.refusals, l.singly = 0, l.singly && rest > 0
+	}
 	if len(l.d.window.ready) > 0 && rest > 0 {
 		l.d.work.Ring()
 	}
@@ -138,6 +152,9 @@ func (l *lane) settle(acknowledged int, err error, stopping bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	l.sending = false
+	if acknowledged > 0 && l.batch[acknowledged-1].Position.Compare(d.newest) > 0 {
+		d.newest = l.batch[acknowledged-1].Position
+	}
 	l.finish(acknowledged, acknowledged)
 	if err != nil && stopping {
 		delete(d.failing, l)
@@ -146,17 +163,36 @@ func (l *lane) settle(acknowledged int, err error, stopping bool) {
 	if err == nil || l.batch[0].done {
 		delete(d.failing, l)
 	} else {
-		d.stream.Count(feed.Counts{Retried: uint64(len(l.batch))})
+		d.stream.Count(feed.Counts{Retried: uint64(len(l.messages) - acknowledged)})
 		if pause := askedPause(err); pause > time.Until(d.notBefore) && pause > 0 {
 			d.notBefore = time.Now().Add(pause)
 		}
-		if rejected, ok := errors.AsType[*listener.RejectedError](err); ok {
+		if why := l.blame(err); why != nil {
 			err = fmt.Errorf("event %s was %w: %w; to skip it: tarn listener seek %s --to next",
-				nameOf(l.batch[0]), feed.ErrRejected, rejected.Err, d.stream.Feed.Name)
+				nameOf(l.batch[0]), feed.ErrRejected, why, d.stream.Feed.Name)
 		}
 		l.err, d.failing[l] = err, struct{}{}
 	}
 	d.report()
+}
+
+// blame takes in a failure, and returns why the batch's first message is itself
+// at fault, or nil if the sink has not shown that it is.
+func (l *lane) blame(err error) error {
+	if rejected, ok := errors.AsType[*listener.RejectedError](err); ok {
+		return cmp.Or(rejected.Err, errors.New("no reason was given"))
+	}
+	if _, refused := errors.AsType[*listener.RefusedError](err); !refused || !l.d.takesOthers(l.batch[0]) {
+		l.refusals = 0
+		return nil
+	}
+	if l.singly = true; len(l.messages) == 1 {
+		l.refusals++
+	}
+	if l.refusals < enoughRefusals {
+		return nil
+	}
+	return fmt.Errorf("%w, again and again while it takes others", err)
 }
 
 func (l *lane) noteSilence() {

@@ -35,7 +35,10 @@ type sink struct {
 	t      testing.TB
 	plan   listener.Plan
 	answer func(ctx context.Context, m listener.Message) error
-	opened atomic.Int32
+	// refuses is a key for which a whole call is refused.
+	refuses string
+	opened  atomic.Int32
+	era     atomic.Uint32
 
 	mu    sync.Mutex
 	busy  map[string]bool
@@ -52,7 +55,8 @@ func (s *sink) Check(t listener.Target) (listener.Plan, error) {
 	return plan, nil
 }
 
-func (s *sink) Open(context.Context, listener.Stream) (listener.Sink, error) {
+func (s *sink) Open(_ context.Context, stream listener.Stream) (listener.Sink, error) {
+	s.era.Store(stream.Era)
 	s.opened.Add(1)
 	return s, nil
 }
@@ -66,6 +70,9 @@ func (s *sink) Resume(context.Context) (listener.Position, error) {
 }
 
 func (s *sink) Send(ctx context.Context, batch []listener.Message) (n int, err error) {
+	if slices.ContainsFunc(batch, func(m listener.Message) bool { return m.Key == s.refuses }) {
+		return 0, &listener.RefusedError{Err: errors.New("refused")}
+	}
 	s.mu.Lock()
 	inOrder := slices.IsSortedFunc(batch, func(a, b listener.Message) int { return a.Position.Compare(b.Position) })
 	if !inOrder || len(batch) > max(s.plan.Batch, 1) || slices.ContainsFunc(batch, func(m listener.Message) bool { return s.busy[m.Key] }) {
@@ -199,6 +206,7 @@ func TestASilentKeyHoldsTheCursorAndShowsButHoldsUpNoOther(t *testing.T) {
 	r.Put("b", "x", "y", "z")
 	r.expect("x", "y", "z")
 	r.status("failing", func(s feed.Status) bool { return s.LagTxns == 3 && strings.Contains(s.LastError, "not answered") })
+	r.expectNoSkip("not answered")
 	close(answered)
 	r.status("the end of the journal", caughtUp)
 }
@@ -247,6 +255,9 @@ func TestExactlyOnceGoesOnAfterTheSinksOwnPosition(t *testing.T) {
 	r.Put("b", "a", "b")
 	r.Put("b", "c", "d")
 	r.expect("d")
+	if era := r.era.Load(); era != 1 {
+		t.Errorf("the sink was told of era %d", era)
+	}
 	r.status("the end of the journal", caughtUp)
 }
 
@@ -312,4 +323,48 @@ func TestBadSettingsAreRefusedWithoutTheirSecrets(t *testing.T) {
 			t.Errorf("a bad %s: %v", what, err)
 		}
 	}
+}
+
+func (r *rig) expectNoSkip(why string) {
+	r.t.Helper()
+	if skipped, err := r.Seek(r.t.Context(), "l", "next"); refusal.CodeOf(err) != refusal.Conflict || !strings.Contains(err.Error(), why) {
+		r.t.Fatalf("skipped %q, %v; want a refusal with %q", skipped, err, why)
+	}
+}
+
+func TestNoEventIsSkippedForASinkThatIsDownOrSlow(t *testing.T) {
+	for name, c := range map[string]struct {
+		err        error
+		othersPass bool
+	}{
+		"refuses all":      {&listener.RefusedError{Err: errors.New("broken")}, false},
+		"times out on one": {errors.New("timed out"), true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var tries atomic.Int32
+			r := newRig(t, &sink{plan: listener.Plan{Lanes: 2}, answer: func(_ context.Context, m listener.Message) error {
+				if m.Key == "b/a" {
+					tries.Add(1)
+				} else if c.othersPass {
+					return nil
+				}
+				return c.err
+			}}, client.Listener{})
+			r.Put("b", "a", "b")
+			testkit.Eventually(t, "many tries", func() bool { return tries.Load() > 4 })
+			r.expectNoSkip(c.err.Error())
+		})
+	}
+}
+
+func TestTheOneRefusedEventOfABatchCanBeSkipped(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, &sink{plan: listener.Plan{Lanes: 2, Batch: 3}, refuses: "b/bad"}, client.Listener{})
+	r.Put("b", "a", "bad", "c", "d")
+	r.status("a rejection", func(s feed.Status) bool { return strings.Contains(s.LastError, "--to next") })
+	if skipped, err := r.Seek(t.Context(), "l", "next"); err != nil || !strings.Contains(skipped, "b/bad") {
+		t.Fatalf("skipped %q, %v", skipped, err)
+	}
+	r.expect("d", "a", "c")
 }

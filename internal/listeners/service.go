@@ -130,7 +130,7 @@ func (s *Service) Remove(ctx context.Context, name string) error {
 }
 
 // Seek moves a listener to where ParseStart says, or with "next" past the one
-// event that holds it, which it then names.
+// event that its sink rejects, which it then names.
 func (s *Service) Seek(ctx context.Context, name, to string) (skipped string, err error) {
 	switch to {
 	case "":
@@ -208,6 +208,6 @@ func (s *Service) Consume(ctx context.Context, stream *feed.Stream) error {
 	d := newDelivery(stream, plan, events.Encoder{Format: events.Format(l.Format), Filter: filterOf(l), Region: s.cfg.Region})
 	return d.run(ctx, driver, listener.Stream{
 		Target: targetOf(l), SiteID: s.cfg.Site.String(), Listener: l.Name, Generation: stream.Feed.Generation,
-		Group: stream.Group, Epoch: stream.Epoch, Logger: stream.Logger,
+		Group: stream.Group, Era: stream.Era, Epoch: stream.Epoch, Logger: stream.Logger,
 	})
 }

@@ -19,11 +19,12 @@ const EntrySize = 1000
 type Log struct {
 	grown wake.Signal
 
-	mu      sync.Mutex
-	changes []*change.Change // by txid, from 1
-	trimmed uint64
-	terms   map[ids.Node]uint64 // of those who believe that they lead
-	term    uint64
+	mu       sync.Mutex
+	changes  []*change.Change  // by txid, from 1
+	doubtful map[uint64]uint64 // by txid
+	trimmed  uint64
+	terms    map[ids.Node]uint64 // of those who believe that they lead
+	term     uint64
 }
 
 // Append commits a change, at the present time if it has none.
@@ -50,6 +51,14 @@ func (l *Log) Cut(txid uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.changes = l.changes[:txid]
+}
+
+// Recover appends the entry of a recovery, which commits some doubtful entries.
+func (l *Log) Recover(doubtful uint64) {
+	txid := l.Append(nil)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.doubtful[txid] = doubtful
 }
 
 // Applied returns the last txid.
@@ -85,7 +94,7 @@ func (r replica) Read(from uint64, maxBytes int) (entries []feed.Entry, err erro
 		return nil, feed.ErrTrimmed
 	}
 	for txid := from; txid <= uint64(len(r.changes)) && len(entries) < max(maxBytes/EntrySize, 1); txid++ {
-		entries = append(entries, feed.Entry{Txid: txid, Change: r.changes[txid-1], Size: EntrySize})
+		entries = append(entries, feed.Entry{Txid: txid, Change: r.changes[txid-1], Size: EntrySize, Doubtful: r.doubtful[txid]})
 	}
 	return entries, nil
 }

@@ -36,7 +36,7 @@ type Site struct {
 func NewSite(t testing.TB, nodes, dataGroups int) *Site {
 	s := &Site{Store: new(Store), t: t, net: transporttest.New(t, nodes), secret: seal.New(), groups: dataGroups, logs: map[string]*Log{}}
 	for _, group := range append(ids.DataGroups(dataGroups), ids.SystemGroup) {
-		s.logs[group] = &Log{term: 1, terms: map[ids.Node]uint64{1: 1}}
+		s.logs[group] = &Log{term: 1, doubtful: map[uint64]uint64{}, terms: map[ids.Node]uint64{1: 1}}
 	}
 	return s
 }
