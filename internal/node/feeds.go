@@ -37,7 +37,7 @@ func (n *Node) openFeeds(context.Context) error {
 		Feeds: f.manager, Journals: journals, Network: n.transport, Others: n.others,
 	})
 	f.cleaner = retention.New(retention.Config{
-		KeepHistory: n.cfg.KeepHistory, KeepImages: n.cfg.KeepImages, Every: n.cfg.CleanEvery,
+		Era: s.Generation, KeepHistory: n.cfg.KeepHistory, KeepImages: n.cfg.KeepImages, Every: n.cfg.CleanEvery,
 		FS: n.cfg.FS, Dir: n.path(replica.GroupsDir), Replicas: n.host.All, Blobs: n.blobs, Space: n.space,
 		Store: n.coord, CheckSite: n.checkSite, SaveCursors: f.manager.SaveCursors,
 		Doer: n.router, Network: n.transport, Others: n.others, Now: n.cfg.Now, Logger: n.log,

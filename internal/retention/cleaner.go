@@ -16,6 +16,7 @@ import (
 	"github.com/tarn-store/tarn/internal/feed"
 	"github.com/tarn-store/tarn/internal/group"
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/image"
 	"github.com/tarn-store/tarn/internal/op"
 	"github.com/tarn-store/tarn/internal/replica"
 )
@@ -28,6 +29,8 @@ type Blobs interface {
 
 // Config is what a Cleaner needs.
 type Config struct {
+	// Era is the site's generation.
+	Era         uint32
 	KeepHistory time.Duration
 	KeepImages  int
 	Every       time.Duration
@@ -253,6 +256,9 @@ func (c *Cleaner) clean(ctx context.Context, r *replica.Replica, d demand, m *me
 		}
 	}
 	s.images = r.Images()
+	if err := c.removeDamaged(r, s.images); err != nil {
+		return s, err
+	}
 	if err := r.Trim(floor); err != nil {
 		return s, err
 	}
@@ -265,4 +271,19 @@ func (c *Cleaner) clean(ctx context.Context, r *replica.Replica, d demand, m *me
 		m.refreshes = maxRefreshes
 	}
 	return s, err
+}
+
+// removeDamaged removes each image with a damaged manifest that a sound one has
+// succeeded. One that is only unreadable, as in a later format, stays.
+func (c *Cleaner) removeDamaged(r *replica.Replica, sound []image.Info) error {
+	for _, d := range r.DamagedImages() {
+		if !errors.Is(d.Err, disk.ErrDamaged) || len(sound) == 0 || sound[len(sound)-1].Txid <= d.Txid {
+			continue
+		}
+		if err := r.RemoveImage(d.Txid); err != nil {
+			return err
+		}
+		c.cfg.Logger.Warn("removed a damaged image", "group", r.Name(), "reason", d.Err)
+	}
+	return nil
 }

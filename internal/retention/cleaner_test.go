@@ -21,6 +21,7 @@ import (
 	"github.com/tarn-store/tarn/internal/feed"
 	"github.com/tarn-store/tarn/internal/feed/feedtest"
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/image"
 	"github.com/tarn-store/tarn/internal/op"
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/replica"
@@ -62,8 +63,10 @@ type rig struct {
 	orphan time.Time
 }
 
-func newRig(t *testing.T, window time.Duration) *rig {
-	g := &rig{FS: disktest.New(), t: t, store: new(feedtest.Store), blobs: map[ids.Body]uint64{}, born: map[uint64]ids.Body{}}
+func newRig(t *testing.T, window time.Duration) *rig { return newRigOn(t, disktest.New(), window) }
+
+func newRigOn(t *testing.T, fsys disk.FS, window time.Duration) *rig {
+	g := &rig{FS: fsys, t: t, store: new(feedtest.Store), blobs: map[ids.Body]uint64{}, born: map[uint64]ids.Body{}}
 	net, log, nobody := transporttest.New(t, 1).Transport(1), testkit.Logger(t), func() []ids.Node { return nil }
 	host, err := replica.Open(replica.Config{FS: g.FS, Dir: "/groups", Transport: net, SegmentSize: 1 << 10, Now: g.now, Logger: log})
 	must(t, err)
@@ -371,4 +374,37 @@ func TestAFullDiskCostsTheHistoryThenWritesAndNeverACursor(t *testing.T) {
 	}
 	must(t, g.feeds.Remove(ctx, feed.Listener, "hook"))
 	testkit.Eventually(t, "writes to resume unaided", func() bool { return room(blobSize) == nil })
+}
+
+func TestADamagedImageGoesOnceASoundOneSucceedsIt(t *testing.T) {
+	first := newRig(t, time.Hour)
+	first.overwrite(3)
+	first.saveImage()
+	dir := "/groups/" + data + "/" + image.Name(first.r.Images()[0].Txid)
+	fsys := first.FS.(*disktest.FS).Crash(nil)
+	must(t, fsys.Flip(dir+"/"+image.ManifestName, 10))
+
+	g := newRigOn(t, fsys, time.Hour)
+	expect := func(want bool) {
+		t.Helper()
+		g.passes(1)
+		if there, err := disk.Exists(fsys, dir); there != want || err != nil {
+			t.Fatalf("the damaged image is there: %v, %v", there, err)
+		}
+	}
+	expect(true)
+	g.current = first.current
+	g.overwrite(1)
+	g.saveImage()
+	expect(false)
+}
+
+func TestACursorOfAnEarlierEraHoldsAllThatIsLeft(t *testing.T) {
+	g := newRig(t, 0)
+	g.overwrite(20)
+	g.addFeed("f", feed.Start{})
+	g.cfg.Era++
+	g.saveImage()
+	g.passes(4)
+	g.expectKept(0, "a cursor that may yet go back")
 }

@@ -30,14 +30,14 @@ func (c *Cleaner) readAgreed(ctx context.Context, group string) (a agreed, err e
 		if a.record, err = feed.Retentions.Get(ctx, c.cfg.Store, group); err != nil {
 			return a, err
 		}
-		if a.holds, err = readHolds(ctx, c.cfg.Store, group); err == nil || ctx.Err() != nil {
+		if a.holds, err = readHolds(ctx, c.cfg.Store, group, c.cfg.Era); err == nil || ctx.Err() != nil {
 			break
 		}
 	}
 	return a, err
 }
 
-func readHolds(ctx context.Context, store coord.Reader, group string) ([]hold, error) {
+func readHolds(ctx context.Context, store coord.Reader, group string, era uint32) ([]hold, error) {
 	feeds, err := feed.Definitions.List(ctx, store)
 	if err != nil {
 		return nil, err
@@ -63,6 +63,9 @@ func readHolds(ctx context.Context, store coord.Reader, group string) ([]hold, e
 			h.by, h.withImage = "a running "+lease.Purpose, true
 		} else if kind, ok := kinds[holder]; ok {
 			h.by = fmt.Sprintf("%s %s", kind, holder)
+			if row.Value.Era < era {
+				h.txid = 0 // Its owner has yet to move it back, after a recovery.
+			}
 		}
 		holds = append(holds, h)
 	}
