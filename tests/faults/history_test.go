@@ -1,0 +1,152 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/refusal"
+)
+
+// folder is the values of the keys under one prefix. Zero is absent.
+type folder [3]int
+
+// step is the specification: whether a request can have been answered so, and
+// what it leaves.
+func (f folder) step(r *request, code refusal.Code) (bool, folder) {
+	switch absent := f[r.key] == 0; {
+	case absent && (r.verb == get || r.verb == replace || r.verb == rename):
+		return code == refusal.NoSuchKey, f
+	case r.verb == create && !absent, r.verb == replace && f[r.key] != r.expect:
+		return code == refusal.PreconditionFailed, f
+	}
+	ok := code == ""
+	switch r.verb {
+	case get:
+		ok = ok && r.seen[r.key] == f[r.key]
+	case list:
+		ok = ok && r.seen == f
+	case del:
+		f[r.key] = 0
+	case rename:
+		f[r.key], f[r.to] = 0, f[r.key]
+	default:
+		f[r.key] = r.id
+	}
+	return ok, f
+}
+
+// readLastValues ends each history with what every node has.
+func (w *world) readLastValues() {
+	for _, s := range w.sites {
+		for _, m := range s.members {
+			w.until("a last listing", func(ctx context.Context) error {
+				return w.ask(ctx, s, m, &request{verb: list, bucket: plainBucket, prefix: s.ownPrefix()})
+			})
+		}
+	}
+}
+
+// checkHistories is promises 1 and 2: a lost write is a stale read. A write of
+// unknown fate counts just if it was announced, so one that took effect in
+// silence fails here too.
+func (w *world) checkHistories() {
+	model := porcupine.Model{
+		Init: func() any { return folder{} },
+		Step: func(state, in, out any) (bool, any) { return state.(folder).step(in.(*request), out.(refusal.Code)) },
+	}
+	for _, s := range w.sites {
+		var operations []porcupine.Operation
+		for _, r := range s.requests {
+			code := refusal.CodeOf(r.err)
+			o := porcupine.Operation{Input: r, Output: code, Call: int64(r.call), Return: int64(r.answer)}
+			switch {
+			case r.prefix != s.ownPrefix():
+				continue
+			case code == "" || code == refusal.NoSuchKey || code == refusal.PreconditionFailed:
+			case s.sink.txidOf(r) != 0:
+				o.Output, o.Return = refusal.Code(""), math.MaxInt64
+			default:
+				continue
+			}
+			operations = append(operations, o)
+		}
+		if result := porcupine.CheckOperationsTimeout(model, operations, time.Minute); result != porcupine.Ok {
+			w.t.Fatalf("promises 1 and 2: the history of %s is not linearizable (%s):\n%s", s.name, result, s.aroundFault(model, operations))
+		}
+	}
+}
+
+// aroundFault lists the requests near the end of the longest order that works.
+func (s *site) aroundFault(model porcupine.Model, operations []porcupine.Operation) string {
+	_, info := porcupine.CheckOperationsVerbose(model, operations, time.Minute)
+	var longest int
+	for _, order := range info.PartialLinearizations()[0] {
+		longest = max(longest, len(order))
+	}
+	var text strings.Builder
+	for _, o := range operations[max(longest-20, 0):min(longest+10, len(operations))] {
+		fmt.Fprintf(&text, "%v; announced as txid %d\n", o.Input, s.sink.txidOf(o.Input.(*request)))
+	}
+	return text.String()
+}
+
+// checkAnnouncements is promise 3.
+func (w *world) checkAnnouncements() {
+	for _, s := range w.sites {
+		w.until("the feeds of "+s.name+" to catch up (promise 3)", func(ctx context.Context) error { return w.caughtUp(ctx, s) })
+		if err := s.sink.err(); err != nil {
+			w.t.Fatalf("promise 3, at %s: %v", s.name, err)
+		}
+	}
+	for _, s := range w.sites {
+		for _, r := range s.requests {
+			switch txid := s.sink.txidOf(r); {
+			case r.err == nil && txid != r.txid, (!r.sent || refusal.Certain(r.err)) && txid != 0:
+				w.t.Fatalf("promise 3 (or 1, if it was lost): announced as txid %d: %v", txid, r)
+			case txid == 0 || r.prefix != s.ownPrefix():
+				continue
+			}
+			// No other site writes this key, so the change wins everywhere.
+			for _, other := range w.sites {
+				if other.sink.txidOf(r) == 0 {
+					w.t.Fatalf("promise 3: never announced at %s: %v", other.name, r)
+				}
+			}
+		}
+	}
+}
+
+func (w *world) caughtUp(ctx context.Context, s *site) error {
+	status, err := s.members[0].admin.Status(ctx)
+	if err != nil {
+		return err
+	}
+	if len(status.Feeds) != 1+len(s.peers) {
+		return errors.New("a feed is missing")
+	}
+	committed := map[string]uint64{}
+	for _, r := range s.members[0].Replicas().All() {
+		if err := r.Barrier(ctx); err != nil {
+			return err
+		}
+		committed[r.Name()] = r.Applied()
+	}
+	for _, f := range status.Feeds {
+		if len(f.Lost) > 0 {
+			w.t.Fatalf("promise 3: %s at %s has a gap, with no limit set: %+v", f.Name, s.name, f.Lost)
+		}
+		for _, c := range f.Cursors {
+			if f.State != client.FeedOK || c.Txid < committed[c.Group] {
+				return fmt.Errorf("%s is at txid %d: %+v", c.Group, committed[c.Group], f)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,304 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/coord"
+	"github.com/tarn-store/tarn/internal/disk/disktest"
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/replica"
+	"github.com/tarn-store/tarn/internal/router"
+)
+
+type version struct{ Bucket, Key, ID string }
+
+type record struct {
+	ETag                 string
+	Latest, DeleteMarker bool
+}
+
+type inventory map[version]record
+
+func buckets() []string { return []string{plainBucket, versionedBucket} }
+
+func listVersions(ctx context.Context, via *router.Router) (inventory, error) {
+	all := inventory{}
+	for _, bucket := range buckets() {
+		for page := (&op.Page{Truncated: true}); page.Truncated; {
+			list := &op.ListVersions{List: &op.List{After: page.Next, Limit: 1000}, AfterVersion: page.NextId}
+			reply, err := via.Do(ctx, &op.Request{Caller: op.Server(), Bucket: bucket, Op: &op.Request_ListVersions{ListVersions: list}})
+			if err != nil {
+				return nil, err
+			}
+			page = reply.Page
+			for _, e := range page.Entries {
+				all[version{bucket, e.Key, e.VersionId}] = record{e.Etag, e.Latest, e.DeleteMarker}
+			}
+		}
+	}
+	return all, nil
+}
+
+func (v version) read(ctx context.Context, via *router.Router) (*change.Object, error) {
+	reply, err := via.Do(ctx, &op.Request{Caller: op.Server(), Bucket: v.Bucket, Key: v.Key, VersionId: v.ID, Op: &op.Request_Stat{Stat: &op.Stat{}}})
+	if err != nil {
+		return nil, err
+	}
+	return reply.Object, readContent(ctx, via, v.Bucket, reply.Object, valueIn(reply.Object))
+}
+
+// takeInventory lists every version, and reads each to the last byte.
+func takeInventory(ctx context.Context, via *router.Router) (inventory, error) {
+	all, err := listVersions(ctx, via)
+	for v, r := range all {
+		if r.DeleteMarker {
+			continue
+		}
+		if _, err := v.read(ctx, via); err != nil {
+			return nil, fmt.Errorf("%v: %w", v, err)
+		}
+	}
+	return all, err
+}
+
+func (w *world) inventoryOf(m *member) (all inventory) {
+	w.until("every object to be readable at "+m.name+" (promise 1)", func(ctx context.Context) (err error) {
+		if all, err = takeInventory(ctx, m.Router()); errors.Is(err, errWrongContent) {
+			w.t.Fatalf("promise 7, at %s: %v", m.name, err)
+		}
+		return err
+	})
+	return all
+}
+
+// checkConvergence is the first half of promise 4. Since each site's own keys
+// are as its history says, none that it deleted is back anywhere.
+func (w *world) checkConvergence() {
+	w.drainPeers()
+	want := w.inventoryOf(w.members[0])
+	for _, m := range w.members[1:] {
+		if diff := cmp.Diff(want, w.inventoryOf(m)); diff != "" {
+			w.t.Fatalf("promise 4: %s and %s differ:\n%s", w.members[0].name, m.name, diff)
+		}
+	}
+}
+
+// checkNoEcho is promise 4 for traffic: a site is not sent its own change, which
+// it would drop without a trace.
+func (w *world) checkNoEcho() {
+	origin := pick(w.rng, w.sites)
+	sentBack := func() (changes uint64) {
+		for _, s := range w.sites {
+			for _, to := range s.peers {
+				if to == origin {
+					w.until("the status of a peer", func(ctx context.Context) error {
+						status, err := s.members[0].admin.Peer(ctx, to.name)
+						changes += status.Delivered
+						return err
+					})
+				}
+			}
+		}
+		return changes
+	}
+	// A new owner of a cursor may send again what is past it, so one quiet try will do.
+	w.until("a change that is not sent back to "+origin.name+" (promise 4)", func(ctx context.Context) error {
+		before := sentBack()
+		if err := w.ask(ctx, origin, origin.members[0], &request{verb: put, bucket: plainBucket, prefix: "echo/"}); err != nil {
+			return err
+		}
+		w.drainPeers()
+		if after := sentBack(); after != before {
+			return fmt.Errorf("its peers had delivered %d changes, and now %d", before, after)
+		}
+		return nil
+	})
+}
+
+// checkSilence is the second half of promise 4: a time comes in which no node
+// changes its disk. It is longer than the timers of cursors and the cleaner.
+func (w *world) checkSilence() {
+	var latest atomic.Pointer[string]
+	var at atomic.Int64
+	at.Store(int64(time.Since(w.began)))
+	for _, m := range w.members {
+		m.Disk().SetHook(func(op disktest.Op, name string) error {
+			if op.Mutates() {
+				latest.Store(new(fmt.Sprintf("%s on %s at %s", op, name, m.name)))
+				at.Store(int64(time.Since(w.began)))
+			}
+			return nil
+		})
+	}
+	latest.CompareAndSwap(nil, new("nothing"))
+	w.until("silence (promise 4)", func(context.Context) error {
+		if time.Since(w.began)-time.Duration(at.Load()) < 1200*time.Millisecond {
+			return fmt.Errorf("the latest was %s", *latest.Load())
+		}
+		return nil
+	})
+}
+
+// checkProgress is promise 5: whatever is stuck, the site answers reads and
+// writes, rolls a segment and takes an image.
+func (w *world) checkProgress(s *site) {
+	m := pick(w.rng, s.members)
+	var from uint64
+	w.until("reads, writes, a roll and an image at "+m.name+" (promise 5)", func(ctx context.Context) error {
+		for _, v := range []verb{put, list} {
+			if err := w.ask(ctx, s, m, &request{verb: v, bucket: plainBucket, prefix: s.ownPrefix()}); err != nil {
+				return err
+			}
+		}
+		r := m.Replicas().Get(m.Identity().Site.GroupOf(plainBucket))
+		if r == nil {
+			return errors.New("it is fetching a snapshot")
+		}
+		if from == 0 {
+			from = r.Applied()
+		}
+		segments, images := r.Segments(), r.Images()
+		if segments[len(segments)-1].First <= from || len(images) == 0 || images[len(images)-1].Txid <= from {
+			// Enough of these make both due.
+			for range 10 {
+				_ = w.ask(ctx, s, m, &request{verb: put, bucket: plainBucket, prefix: s.ownPrefix()})
+			}
+			return fmt.Errorf("since txid %d it has the segments %+v and the images %+v", from, segments, images)
+		}
+		return nil
+	})
+	w.checkCursors()
+}
+
+// maxFactSize is ample for a cursor, and too little for a list of anything.
+const maxFactSize = 1 << 10
+
+// checkCursors is promise 6, on the coordination store's own records.
+func (w *world) checkCursors() {
+	for _, s := range w.sites {
+		w.until("one cursor for each feed and group at "+s.name+" (promise 6)", func(context.Context) error {
+			control := s.members[0].Replicas().Get(ids.ControlGroup)
+			if control == nil {
+				return errors.New("it is fetching a snapshot")
+			}
+			facts, err := control.State().Facts("")
+			cursors := 0
+			for _, f := range facts {
+				if len(f.Value) > maxFactSize {
+					return fmt.Errorf("%s has %d bytes", f.Path, len(f.Value))
+				}
+				// A backup holds a leased cursor.
+				if coord.ParseKey(f.Path).Kind == coord.KindCursor && !strings.Contains(string(f.Value), `"lease"`) {
+					cursors++
+				}
+			}
+			// The listener also reads the group of access keys.
+			if want := (1+len(s.peers))*s.groups + 1; err == nil && cursors != want {
+				return fmt.Errorf("there are %d, not %d", cursors, want)
+			}
+			return err
+		})
+	}
+}
+
+// maxIdleBytes is what a group may keep because freeing it is not worth a write.
+const maxIdleBytes = 256 << 10
+
+// checkSpaceIsFreed deletes everything, and expects the disks to empty unaided.
+func (w *world) checkSpaceIsFreed() {
+	w.until("all objects to be deleted", func(ctx context.Context) error { return deleteAll(ctx, w.members[0].Router()) })
+	for _, m := range w.members {
+		w.until("open uploads to be aborted", func(ctx context.Context) error { return abortAll(ctx, m.Router()) })
+	}
+	w.drainPeers()
+	for _, m := range w.members {
+		if left := w.inventoryOf(m); len(left) > 0 {
+			w.t.Fatalf("promise 4: deleted, but at %s: %v", m.name, left)
+		}
+	}
+	// Orphans and the leases of failed backups go only with time.
+	var skew time.Duration
+	var jumped time.Time
+	w.until("space to be freed", func(context.Context) error {
+		err := w.leftovers()
+		if err != nil && time.Since(jumped) > time.Second {
+			skew, jumped = skew+20*time.Minute, time.Now()
+			for _, m := range w.members {
+				m.skew.Store(int64(skew))
+			}
+		}
+		return err
+	})
+}
+
+func (w *world) leftovers() error {
+	for _, m := range w.members {
+		if blobs := filesUnder(m.Disk(), "/data/blobs"); len(blobs) > 0 {
+			return fmt.Errorf("%s has %v", m.name, blobs)
+		}
+		for _, r := range m.Replicas().All() {
+			files := filesUnder(m.Disk(), path.Join("/data", replica.GroupsDir, r.Name()))
+			var total int64
+			for size := range maps.Values(files) {
+				total += size
+			}
+			// The state's files are counted again in each image.
+			if ids.IsDataGroup(r.Name()) && total > int64(2+len(r.Images()))*maxIdleBytes {
+				return fmt.Errorf("%s has %d bytes in %v", m.name, total, files)
+			}
+		}
+	}
+	return nil
+}
+
+// filesUnder returns sizes by name, leaving out what goes meanwhile.
+func filesUnder(fsys *disktest.FS, name string) map[string]int64 {
+	files := map[string]int64{}
+	if info, err := fsys.Stat(name); err == nil && !info.IsDir() {
+		files[name] = info.Size()
+	} else if children, err := fsys.List(name); err == nil {
+		for _, child := range children {
+			maps.Copy(files, filesUnder(fsys, path.Join(name, child)))
+		}
+	}
+	return files
+}
+
+func deleteAll(ctx context.Context, via *router.Router) error {
+	all, err := listVersions(ctx, via)
+	for v := range all {
+		targets := []*op.Target{{Key: v.Key, VersionId: v.ID}}
+		if _, err := via.Do(ctx, &op.Request{Caller: op.Server(), Bucket: v.Bucket, Op: &op.Request_Delete{Delete: &op.Delete{Targets: targets}}}); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func abortAll(ctx context.Context, via *router.Router) error {
+	for _, bucket := range buckets() {
+		reply, err := via.Do(ctx, &op.Request{Caller: op.Server(), Bucket: bucket, Op: &op.Request_ListUploads{ListUploads: &op.ListUploads{List: &op.List{Limit: 1000}}}})
+		if err != nil {
+			return err
+		}
+		for _, u := range reply.Page.Uploads {
+			abort := &op.Request_AbortUpload{AbortUpload: &op.AbortUpload{UploadId: u.Id}}
+			if _, err := via.Do(ctx, &op.Request{Caller: op.Server(), Bucket: bucket, Key: u.Key, Op: abort}); err != nil && refusal.CodeOf(err) != refusal.NoSuchUpload {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,305 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/disk/disktest"
+	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/node"
+	"github.com/tarn-store/tarn/internal/nodetest"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/transport/transporttest"
+	"github.com/tarn-store/tarn/listener"
+)
+
+const (
+	plainBucket     = "plain"
+	versionedBucket = "versioned"
+	listenerName    = "ledger"
+	patience        = time.Minute
+)
+
+// world is the sites of one seed. Only the test's goroutine starts and stops
+// nodes, or draws from rng.
+type world struct {
+	t       *testing.T
+	rng     *rand.Rand
+	sites   []*site
+	members []*member
+	network transporttest.Network
+	began   time.Time
+	// story is what was done to the sites, for the report of a failure.
+	story []string
+	// serial numbers the requests, and so the values that they write.
+	serial atomic.Int64
+}
+
+type site struct {
+	name    string
+	groups  int
+	members []*member
+	// peers are the sites that this one sends to.
+	peers   []*site
+	sink    *sink
+	backups *disktest.FS
+	// acknowledged counts the clients' writes that appended an entry.
+	acknowledged atomic.Int64
+
+	mu       sync.Mutex
+	requests []*request
+}
+
+// member is a node over all its restarts.
+type member struct {
+	*nodetest.Node
+	name  string
+	label ids.Node
+	admin *client.Client
+	// live is the latest start, for clients. It may have stopped.
+	live atomic.Pointer[node.Node]
+	skew atomic.Int64
+	// hurt says that its disk has failed it since it started, so it may stop.
+	hurt bool
+
+	mu     sync.Mutex
+	dialed []net.Conn
+}
+
+func pick[T any](rng *rand.Rand, from []T) T { return from[rng.IntN(len(from))] }
+
+func fork(rng *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(rng.Uint64(), 0)) }
+
+func newWorld(t *testing.T, seed uint64, l layout) *world {
+	w := &world{t: t, rng: rand.New(rand.NewPCG(seed, 0)), began: time.Now()}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("repeat with -seed %d, which has the layout %+v:\n%s", seed, l, strings.Join(w.story, "\n"))
+		}
+	})
+	for i, nodes := range l.nodes {
+		s := &site{name: string(rune('a' + i)), groups: 1 + w.rng.IntN(2), sink: newSink(w.rng), backups: disktest.New()}
+		w.sites = append(w.sites, s)
+		for range nodes {
+			w.addMember(s)
+		}
+	}
+	t.Cleanup(w.network.Heal)
+	w.settle()
+	for _, s := range w.sites {
+		w.addListener(s)
+	}
+	w.makeBuckets(w.sites[0])
+	for i, from := range w.sites {
+		for j, to := range w.sites {
+			if i != j && (!l.ring || j == (i+1)%len(w.sites)) {
+				w.addPeer(from, to)
+			}
+		}
+	}
+	w.drainPeers()
+	return w
+}
+
+func (w *world) addMember(s *site) {
+	m := &member{name: fmt.Sprint(s.name, len(s.members)+1), label: ids.Node(len(w.members) + 1)}
+	address, bind := w.reservePort()
+	w.network.Place(m.label, address)
+	m.Node = nodetest.Start(w.t, func(c *node.Config) {
+		c.Site, c.Node, c.Groups, c.Listen, c.Bind = s.name, m.name, s.groups, address, bind
+		if len(s.members) > 0 {
+			c.Join = s.members[0].APIURL
+		}
+		// All is small and frequent, so that faults land in rolls, images and trims.
+		c.SegmentSize, c.ImageEveryTxns, c.KeepImages = 64<<10, 20+w.rng.Uint64N(40), 1+w.rng.IntN(2)
+		c.KeepHistory, c.CleanEvery, c.Tick = 0, 100*time.Millisecond, 25*time.Millisecond
+		c.Now = func() time.Time { return time.Now().Add(time.Duration(m.skew.Load())).Round(0) }
+		c.Dial = m.tracking(w.network.Dialer(m.label))
+		c.Sinks = map[string]listener.Driver{"test": s.sink}
+		c.Logger = c.Logger.With("at", m.name)
+	})
+	m.admin = m.Admin()
+	m.live.Store(m.Node.Node)
+	w.t.Cleanup(func() { m.PowerCut(nil) })
+	s.members, w.members = append(s.members, m), append(w.members, m)
+}
+
+// reservePort keeps a port bound while its node is down, lest another seed take
+// it. Callers then hear nothing, as from a machine that is off.
+func (w *world) reservePort() (address string, bind func(_, _ string) (net.Listener, error)) {
+	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	w.must(err)
+	socket, err := l.File()
+	w.must(errors.Join(err, l.Close()))
+	w.t.Cleanup(func() { _ = socket.Close() })
+	return l.Addr().String(), func(_, _ string) (net.Listener, error) { return net.FileListener(socket) }
+}
+
+type dialer = func(ctx context.Context, network, address string) (net.Conn, error)
+
+func (m *member) tracking(dial dialer) dialer {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err == nil {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			m.dialed = append(m.dialed, conn)
+		}
+		return conn, err
+	}
+}
+
+// hangUp loses whatever is under way on the connections that the node made.
+func (m *member) hangUp() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, conn := range m.dialed {
+		_ = conn.Close() // Many are closed already.
+	}
+	m.dialed = nil
+}
+
+func (w *world) addListener(s *site) {
+	admin := s.members[0].admin
+	w.until("a listener", func(ctx context.Context) error {
+		if _, err := admin.Listener(ctx, listenerName); err == nil {
+			return nil
+		}
+		_, err := admin.AddListener(ctx, client.NewListener{Listener: client.Listener{Name: listenerName, URL: "test://", AllBuckets: true, Format: "ledger"}})
+		return err
+	})
+}
+
+func (w *world) addPeer(from, to *site) {
+	admin := from.members[0].admin
+	w.until("a peer", func(ctx context.Context) error {
+		if _, err := admin.Peer(ctx, to.name); err == nil {
+			return nil
+		}
+		_, err := admin.AddPeer(ctx, client.NewPeer{Peer: client.Peer{Name: to.name, URL: to.members[0].APIURL}})
+		return err
+	})
+	from.peers = append(from.peers, to)
+}
+
+func (w *world) makeBuckets(s *site) {
+	versioning := &change.Setting{Kind: change.Setting_VERSIONING, Versioning: change.Versioning_ENABLED}
+	for name, settings := range map[string][]*change.Setting{plainBucket: nil, versionedBucket: {versioning}} {
+		w.until("a bucket", func(ctx context.Context) error {
+			_, err := s.members[0].Router().Do(ctx, &op.Request{Caller: op.Server(), Bucket: name, Op: &op.Request_MakeBucket{MakeBucket: &op.MakeBucket{Settings: settings}}})
+			if refusal.CodeOf(err) == refusal.BucketAlreadyOwnedByYou {
+				return nil
+			}
+			return err
+		})
+	}
+}
+
+func (w *world) note(format string, args ...any) {
+	w.story = append(w.story, time.Now().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+}
+
+func (w *world) must(err error) {
+	w.t.Helper()
+	if err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+// until repeats try until it succeeds, and meanwhile plays the service manager.
+func (w *world) until(what string, try func(context.Context) error) {
+	w.t.Helper()
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		w.revive()
+		ctx, cancel := context.WithTimeout(w.t.Context(), patience/6)
+		err := try(ctx)
+		cancel()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) || w.t.Failed() {
+			w.t.Fatalf("gave up waiting for %s: %v", what, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// revive restarts the nodes that have stopped themselves, as they may after a
+// fault of their disk and for no other reason.
+func (w *world) revive() {
+	for _, m := range w.members {
+		if m.Node.Node == nil || m.Err() == nil {
+			continue
+		}
+		if !m.hurt {
+			w.t.Fatalf("%s stopped on a sound disk: %v", m.name, m.Err())
+		}
+		w.note("%s stopped: %v", m.name, m.Err())
+		w.restart(m)
+	}
+}
+
+func (w *world) stop(m *member) {
+	if m.hurt && m.Node.Node != nil {
+		_ = m.Close() // It may only now come upon the fault.
+		m.Node.Node = nil
+	}
+	m.Stop()
+}
+
+func (w *world) restart(m *member) {
+	w.stop(m)
+	if err := m.TryRestart(); err != nil {
+		w.t.Fatalf("%s does not start: %v", m.name, err)
+	}
+	m.hurt = false
+	m.live.Store(m.Node.Node)
+}
+
+// settle waits until every node serves every group, and votes where it should.
+func (w *world) settle() {
+	for _, s := range w.sites {
+		for _, m := range s.members {
+			w.until(m.name+" to settle", func(ctx context.Context) error {
+				if err := m.Settled(len(s.members)); err != nil {
+					return err
+				}
+				return m.Router().Ready(ctx)
+			})
+		}
+	}
+}
+
+// drainPeers waits until every change so far has gone as far as it will.
+func (w *world) drainPeers() {
+	for range w.sites {
+		for _, s := range w.sites {
+			for _, to := range s.peers {
+				w.until(fmt.Sprintf("the changes of %s to reach %s (promise 3)", s.name, to.name), func(ctx context.Context) error {
+					_, err := s.members[0].admin.WaitForPeer(ctx, to.name, patience/10, nil)
+					return err
+				})
+			}
+		}
+	}
+}
+
+// majority returns enough of a site's nodes to serve, and the rest.
+func (w *world) majority(s *site) (enough, rest []*member) {
+	all := slices.Clone(s.members)
+	w.rng.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	return all[:len(all)/2+1], all[len(all)/2+1:]
+}
