@@ -30,6 +30,9 @@ func (f pebbleFS) OpenDir(name string) (vfs.File, error) {
 }
 
 func (f pebbleFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if strings.HasSuffix(name, ".blob") && f.s.callingOff.Load() {
+		return nil, errCalledOff
+	}
 	file, err := f.FS.Create(name, category)
 	fragile := strings.HasSuffix(name, ".blob") || strings.HasPrefix(filepath.Base(name), "MANIFEST-")
 	if err != nil || !fragile || filepath.Dir(name) != filepath.Clean(f.s.opts.Dir) {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
 	"time"
@@ -52,7 +53,10 @@ func (s *State) pebbleOptions() *pebble.Options {
 		LBaseMaxBytes:               256 << 20,
 		CompactionConcurrencyRange:  func() (int, int) { return 1, 2 },
 		Logger:                      pebbleLogger{s},
-		EventListener:               &pebble.EventListener{BackgroundError: s.backgroundError, DataCorruption: s.corruption},
+		EventListener: &pebble.EventListener{
+			BackgroundError: s.backgroundError, DataCorruption: s.corruption,
+			BlobFileRewriteBegin: s.beforeRewrite, BlobFileRewriteEnd: s.afterRewrite,
+		},
 	}
 	if c := s.opts.Cache; c != nil {
 		o.Cache = c.blocks
@@ -67,7 +71,7 @@ func (s *State) pebbleOptions() *pebble.Options {
 	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
 		return pebble.ValueSeparationPolicy{
 			Enabled: true, MinimumSize: 1024, MaxBlobReferenceDepth: 100,
-			TargetGarbageRatio: 0.2, RewriteMinimumAge: time.Second,
+			TargetGarbageRatio: s.garbageRatio(), RewriteMinimumAge: time.Second,
 		}
 	}
 	return o
@@ -78,7 +82,7 @@ func (s *State) pebbleOptions() *pebble.Options {
 func (s *State) backgroundError(err error) {
 	if disk.IsFull(err) {
 		s.diskFull.Notify()
-	} else if !pebble.IsCorruptionError(err) {
+	} else if !pebble.IsCorruptionError(err) && !errors.Is(err, errCalledOff) {
 		s.halt(err)
 	}
 	time.Sleep(retryPause)

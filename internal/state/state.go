@@ -78,6 +78,9 @@ type State struct {
 	diskFull wake.Signal
 	damage   atomic.Uint64
 	tidying  atomic.Bool
+	// noRewrites is set once a file of bodies has been found damaged, and
+	// callingOff until the rewrite of that file has failed.
+	noRewrites, callingOff atomic.Bool
 	// swept counts the bytes that Sweep has deleted and not yet compacted away.
 	swept atomic.Int64
 }

@@ -1,0 +1,67 @@
+package state_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/disk"
+	"github.com/tarn-store/tarn/internal/disk/disktest"
+	"github.com/tarn-store/tarn/internal/state"
+	"github.com/tarn-store/tarn/internal/testkit"
+)
+
+// A file of bodies is rewritten once most of them have been swept.
+func TestAFailedRewriteOfBodiesDoesNotPanic(t *testing.T) {
+	for _, fault := range []error{syscall.EIO, disk.ErrDamaged} {
+		t.Run(fault.Error(), func(t *testing.T) {
+			t.Parallel()
+			fsys, noise := disktest.New(), rand.NewChaCha8([32]byte{})
+			s, err := state.Open(state.Options{FS: fsys, Dir: "/s", Create: true, Logger: testkit.Logger(t)})
+			f := fixture{t, s}
+			f.must(err)
+			var objects []*change.Object
+			for i := range 10 {
+				body, data := &change.Body{Id: slices.Repeat([]byte{byte(i + 1)}, 16), Size: 100_000}, make([]byte, 100_000)
+				_, _ = noise.Read(data) // It never fails.
+				objects = append(objects, object(int64(i+1), body))
+				f.apply(&change.Change{Effects: []*change.Effect{put(fmt.Sprint(i), objects[i], nil)}, Contents: []*change.Content{{Id: body.Id, Data: data}}})
+			}
+			f.must(f.Flush())
+			for i := 2; i < len(objects); i++ {
+				f.apply(effects(remove(fmt.Sprint(i), objects[i])))
+			}
+			names, err := fsys.List("/s")
+			f.must(err)
+			bodies := "/s/" + names[slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, ".blob") })]
+			if errors.Is(fault, disk.ErrDamaged) {
+				f.must(fsys.Flip(bodies, 150_000))
+			} else {
+				fsys.SetHook(func(op disktest.Op, name string) error {
+					if op == disktest.OpRead && name == bodies {
+						return fault
+					}
+					return nil
+				})
+			}
+			_, _ = f.Sweep(f.Position().Txid, nil) // The rewrite may start at once.
+			testkit.Eventually(t, "a rewrite", func() bool {
+				_ = f.Flush() // Pebble then looks for work.
+				return f.Broken().Err() != nil || f.Damage() > 0
+			})
+			if errors.Is(fault, disk.ErrDamaged) {
+				// The state goes on, and serves the rest of that file.
+				_, err = f.Body(objects[0].Parts[0].Body)
+				f.apply(&change.Change{Contents: []*change.Content{{Id: make([]byte, 16), Data: make([]byte, 8192)}}})
+				f.must(errors.Join(err, f.Flush(), f.Close()))
+			} else if err := f.Close(); !errors.Is(err, fault) {
+				t.Errorf("it closed with %v", err)
+			}
+		})
+	}
+}
