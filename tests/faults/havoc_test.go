@@ -202,7 +202,7 @@ func (w *world) failDisk(_ *site, m *member) {
 	m.Disk().SetHook(nil)
 }
 
-// fillDisk leaves no room at all, and has no ballast to give up.
+// fillDisk leaves no room at all, and the ballast on this disk holds none.
 func (w *world) fillDisk(_ *site, m *member) {
 	w.note("the disk of %s is full", m.name)
 	m.hurt = true

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/coord"
 	"github.com/tarn-store/tarn/internal/disk/disktest"
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/node"
@@ -110,7 +111,24 @@ func newWorld(t *testing.T, seed uint64, l layout) *world {
 		}
 	}
 	w.drainPeers()
+	w.awaitFirstCopies()
 	return w
+}
+
+// awaitFirstCopies waits until their end is saved. One that is taken up again
+// after a crash sends a key's latest state, and not each change to it.
+func (w *world) awaitFirstCopies() {
+	for _, s := range w.sites {
+		w.until("the first copies of "+s.name, func(context.Context) error {
+			facts, err := s.members[0].Replicas().Get(ids.ControlGroup).State().Facts(string(coord.KindCursor))
+			for _, f := range facts {
+				if strings.Contains(string(f.Value), `"progress"`) {
+					return fmt.Errorf("%s is %s", f.Path, f.Value)
+				}
+			}
+			return err
+		})
+	}
 }
 
 func (w *world) addMember(s *site) {
