@@ -28,6 +28,7 @@ func TestSignInAndOut(t *testing.T) {
 	b.inspect("signin")
 	b.signIn(nodetest.AccessKey, nodetest.SecretKey)
 	b.click("Keys")
+	b.see("Only the root key so far")
 	b.do(chromedp.Reload())
 	b.see("Only the root key so far")
 
