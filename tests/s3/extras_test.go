@@ -1,9 +1,12 @@
 package s3_test
 
 import (
+	"net/http/httptrace"
+	"net/textproto"
 	"testing"
 
 	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/sigv4"
 )
 
 func TestNoWriteSetsWhatItsCallerMayNot(t *testing.T) {
@@ -27,4 +30,12 @@ func TestNoWriteSetsWhatItsCallerMayNot(t *testing.T) {
 func TestAnErrorParsesWhateverTheKey(t *testing.T) {
 	_, err := owner(t, false).node.Bucket(bucket).TryGet("a\x00b")
 	equal(t, codeOf(err), "NoSuchKey")
+}
+
+func TestAnEmptyBodyGetsItsContinue(t *testing.T) {
+	ann, continued := owner(t, false), false
+	r := ann.sign(ann.newRequest("PUT "+pathOf("empty"), "", "Expect: 100-continue"), sigv4.UnsignedPayload)
+	trace := &httptrace.ClientTrace{Got1xxResponse: func(code int, _ textproto.MIMEHeader) error { continued = code == 100; return nil }}
+	ann.send(r.WithContext(httptrace.WithClientTrace(r.Context(), trace))).is(200)
+	equal(t, continued, true)
 }
