@@ -1,6 +1,8 @@
 package state
 
 import (
+	"bufio"
+	"errors"
 	"io"
 	"path/filepath"
 	"strings"
@@ -35,11 +37,49 @@ func (f pebbleFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File,
 	}
 	file, err := f.FS.Create(name, category)
 	fragile := strings.HasSuffix(name, ".blob") || strings.HasPrefix(filepath.Base(name), "MANIFEST-")
-	if err != nil || !fragile || filepath.Dir(name) != filepath.Clean(f.s.opts.Dir) {
+	if err != nil || filepath.Dir(name) != filepath.Clean(f.s.opts.Dir) {
 		return file, err
 	}
-	return unfailing{file, f.s}, nil
+	if fragile {
+		file = unfailing{file, f.s}
+	}
+	if ext := filepath.Ext(name); ext == ".blob" || ext == ".sst" {
+		file = &buffered{file, bufio.NewWriterSize(file, writeSize)}
+	}
+	return file, nil
 }
+
+// writeSize is what tables and values are written in. Pebble's own buffer would
+// make a system call for each 4 KiB.
+const writeSize = 256 << 10
+
+// buffered is a file that is only appended to, and then synced.
+type buffered struct {
+	vfs.File
+	w *bufio.Writer
+}
+
+func (f *buffered) Write(p []byte) (int, error) { return f.w.Write(p) }
+
+func (f *buffered) flushAnd(then func() error) error {
+	if err := f.w.Flush(); err != nil {
+		return err
+	}
+	return then()
+}
+
+func (f *buffered) Sync() error { return f.flushAnd(f.File.Sync) }
+
+func (f *buffered) SyncData() error { return f.flushAnd(f.File.SyncData) }
+
+func (f *buffered) SyncTo(length int64) (full bool, err error) {
+	if err := f.w.Flush(); err != nil {
+		return false, err
+	}
+	return f.File.SyncTo(length)
+}
+
+func (f *buffered) Close() error { return errors.Join(f.w.Flush(), f.File.Close()) }
 
 // unfailing is a file whose calls succeed or never return. A write waits for
 // room on a full disk, and any other error halts the state.
