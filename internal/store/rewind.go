@@ -1,9 +1,14 @@
 package store
 
 import (
+	"bytes"
+	"errors"
+	"slices"
+
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/op"
 	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/state"
 )
 
 func (t *txn) rewind(r *op.Rewind) error {
@@ -19,6 +24,9 @@ func (t *txn) rewind(r *op.Rewind) error {
 			return err
 		}
 		if err := t.checkQuota(e.After.GetSize(), e.Before.GetSize()); err != nil {
+			return err
+		}
+		if err := t.carrySmallBodies(e.Key, e.After); err != nil {
 			return err
 		}
 		t.bucket.Bytes += e.After.GetSize() - e.Before.GetSize()
@@ -69,8 +77,39 @@ func (t *txn) checkKept(key string, o *change.Object) error {
 		if kept, err := t.view.Kept(p.Body); err != nil {
 			return err
 		} else if !kept {
-			return refusal.New(refusal.NoSuchKey, "the content of %q is no longer kept", key)
+			return notKept(key)
 		}
 	}
+	return nil
+}
+
+func notKept(key string) error {
+	return refusal.New(refusal.NoSuchKey, "the content of %q is no longer kept", key)
+}
+
+// carrySmallBodies puts the small bodies of a revived object into the change. A
+// backup follows the journal with a floor of its own, and may have swept them.
+func (t *txn) carrySmallBodies(key string, o *change.Object) error {
+	contents, size := t.change.Contents, 0
+	for _, p := range o.GetParts() {
+		b := p.Body
+		if b.GetSize() == 0 || b.Blob || slices.ContainsFunc(contents, func(c *change.Content) bool { return bytes.Equal(c.Id, b.Id) }) {
+			continue
+		}
+		data, err := t.view.Content(nil, b)
+		if errors.Is(err, state.ErrNoBody) {
+			return notKept(key)
+		} else if err != nil {
+			return err
+		}
+		contents, size = append(contents, &change.Content{Id: b.Id, Data: data}), size+len(data)
+	}
+	if size == 0 {
+		return nil
+	}
+	if err := t.store.cfg.Room(int64(size)); err != nil {
+		return err
+	}
+	t.change.Contents, t.changeBytes = contents, t.changeBytes+size
 	return nil
 }
