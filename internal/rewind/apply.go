@@ -2,7 +2,9 @@ package rewind
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/change"
@@ -49,7 +51,7 @@ func (a *applier) apply(ctx context.Context, p *plan) error {
 	if err != nil {
 		return err
 	}
-	a.plan, a.total, a.result.Began = p, summary.Steps(), a.cfg.Now().UTC()
+	a.plan, a.total = p, summary.Steps()
 	if p.makesBucket() {
 		if err := a.makeBucket(ctx, p.bucket.Then); err != nil {
 			return err
@@ -72,7 +74,33 @@ func (a *applier) apply(ctx context.Context, p *plan) error {
 	if err != nil {
 		return err
 	}
-	return a.write(ctx, batch)
+	if err := a.write(ctx, batch); err != nil {
+		return err
+	}
+	if a.result.Began, err = a.undoTime(ctx); err != nil {
+		return fmt.Errorf("the rewind is done, but the time that undoes it could not be read: %w", err)
+	}
+	return nil
+}
+
+// undoTime returns the moment before the first change since the run began. It
+// comes from the journal, since this node's clock need not be the leader's.
+func (a *applier) undoTime(ctx context.Context) (time.Time, error) {
+	p := a.plan
+	place, err := a.cfg.Leases.Find(ctx, p.group, feed.Start{Time: p.order.To.Add(time.Nanosecond)})
+	if err != nil {
+		return time.Time{}, err
+	}
+	for q := (query{Group: p.group, Bucket: p.order.Bucket, Prefix: p.order.Prefix, After: p.head, Through: place.Head}); q.After < q.Through; {
+		page, err := a.read(ctx, q)
+		if err != nil {
+			return time.Time{}, err
+		} else if page.FirstAt != 0 {
+			return time.Unix(0, page.FirstAt-1).UTC(), nil
+		}
+		q.After = page.Through
+	}
+	return a.cfg.Now().UTC(), nil // Nothing was written, so there is nothing to undo.
 }
 
 // makeBucket makes it with its settings in one change, so that it is never seen

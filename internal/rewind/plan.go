@@ -11,7 +11,10 @@ import (
 
 // plan is what a stretch of the journal did to the target.
 type plan struct {
-	order  client.RewindOrder
+	order client.RewindOrder
+	// head is the last txid of the bucket's group when the plan was worked out.
+	group  string
+	head   uint64
 	bucket bucketStory
 	// keys has a step for each key that was changed, needed or not.
 	keys *sorter
@@ -30,7 +33,7 @@ func (s *Service) checkBucket(ctx context.Context, p *plan) error {
 			return refusal.New(refusal.NoSuchBucket, "there is no bucket %q, and there was none at %s", name, to)
 		}
 		return err
-	case b.Then == nil && (b.First.Cleared == nil || b.Last.Removed):
+	case b.Then == nil && (!b.remade() || b.Last.Removed):
 		// A time that is merely too early must not empty a bucket. One at which it
 		// stood removed may: that undoes the rewind which brought it back.
 		return refusal.New(refusal.InvalidArgument, "%s is out of reach: the bucket %q was made later, and can be rewound to a time from %s to now",

@@ -33,6 +33,8 @@ type query struct {
 // the replica, so content and other buckets never cross the network.
 type page struct {
 	Through uint64
+	// FirstAt is the commit time of the first change, to any bucket; zero if none.
+	FirstAt int64
 	Bucket  bucketStory
 	// Steps is an encoded op.Rewind with one step for each change to what a key
 	// shows, in commit order: Restore is what it showed before, Expect after.
@@ -48,6 +50,14 @@ type bucketStory struct {
 	// First and Last are the records after its first and last change, if any.
 	First, Last *change.Bucket
 	FirstAt     int64
+	// Opening has the types of the first two changes of any kind.
+	Opening []change.Type
+}
+
+// remade reports whether a bucket that was absent had been there before. A site
+// without peers forgets a removed bucket, so a rewind that fills it at once counts.
+func (b bucketStory) remade() bool {
+	return b.First.Cleared != nil || len(b.Opening) == 2 && b.Opening[1] == change.Type_OBJECTS_REWOUND
 }
 
 // add appends what happened next.
@@ -55,6 +65,7 @@ func (b *bucketStory) add(next bucketStory) {
 	if b.Owner == "" {
 		b.Owner = next.Owner
 	}
+	b.Opening = append(b.Opening, next.Opening[:min(len(next.Opening), 2-len(b.Opening))]...)
 	if b.First == nil {
 		b.Then, b.First, b.FirstAt = next.Then, next.First, next.FirstAt
 	}
@@ -148,11 +159,16 @@ func (s *Service) readHere(ctx context.Context, q query) (p page, err error) {
 		}
 		p.Through = entry.Txid
 		c := entry.Change
+		if p.FirstAt == 0 {
+			p.FirstAt = c.GetTime()
+		}
 		if c.GetBucket() != q.Bucket {
 			continue
 		}
 		e := c.BucketEffect
-		p.Bucket.add(bucketStory{Owner: c.BucketOwner, Then: live(e.GetBefore()), First: e.GetAfter(), Last: e.GetAfter(), FirstAt: c.Time})
+		p.Bucket.add(bucketStory{
+			Owner: c.BucketOwner, Then: live(e.GetBefore()), First: e.GetAfter(), Last: e.GetAfter(), FirstAt: c.Time, Opening: []change.Type{c.Type},
+		})
 		for _, e := range c.Effects {
 			if before, changed := e.VisibleBefore(); changed && strings.HasPrefix(e.Key, q.Prefix) {
 				after, _ := e.VisibleAfter()

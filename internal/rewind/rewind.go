@@ -1,5 +1,5 @@
 // Package rewind makes a bucket, or a prefix of it, look as it did at an earlier
-// time, by ordinary writes that copy no data.
+// time, by ordinary writes that copy no blob.
 //
 // A plan is a pure function of a stretch of the journal: for each key, what was
 // visible before its first change and after its last. So its cost follows the
@@ -98,7 +98,7 @@ func (s *Service) withPlan(ctx context.Context, order client.RewindOrder, progre
 	leased := false
 	err = s.cfg.Leases.Hold(ctx, "rewind", map[string]uint64{group: place.Txid}, func(ctx context.Context) (err error) {
 		leased = true
-		p := &plan{order: order, keys: newSorter(s.cfg.FS, s.cfg.Dir, sortMemory)}
+		p := &plan{order: order, group: group, head: place.Head, keys: newSorter(s.cfg.FS, s.cfg.Dir, sortMemory)}
 		defer func() { err = errors.Join(err, p.keys.close()) }()
 		if err := s.readSince(ctx, group, place.Txid, p, progress); err != nil {
 			return err

@@ -3,6 +3,7 @@ package rewind_test
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
@@ -23,4 +24,21 @@ func TestFromANodeThatDoesNotHoldTheGroup(t *testing.T) {
 	got(b.DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: &b.Name}))
 	rewind(t, c.Nodes[i], "docs", then)
 	equal(t, contents(b), "key=old")
+}
+
+func TestTheUndoTimeIsByTheLeadersClock(t *testing.T) {
+	c := nodetest.StartCluster(t, 1, func(c *node.Config) { c.Replicas, c.Groups = 1, 1 })
+	ahead := c.Add(func(c *node.Config) { c.Now = func() time.Time { return time.Now().Add(30 * time.Second) } })
+	c.Settle()
+	b := c.Nodes[0].MakeBucket("docs")
+	if c.Leader(b.Name) == ahead {
+		t.Fatal("the node that joined leads")
+	}
+	b.Put("key", []byte("old"))
+	then := moment()
+	b.Put("key", []byte("new"))
+	undo := rewind(t, ahead, b.Name, then).Began
+	equal(t, contents(b), "key=old")
+	rewind(t, ahead, b.Name, undo)
+	equal(t, contents(b), "key=new")
 }
