@@ -76,6 +76,7 @@ func newCluster(t *testing.T, n int, members group.Members) *cluster {
 		n.Service = New(Config{
 			Store: store, Transport: c.Transport(id), Host: HostOf(n.host), Now: time.Now, Logger: log.With("self", id),
 			Holders: func(string) (group.Members, bool) { return members, true },
+			Leaving: func(ids.Node) bool { return false },
 		})
 		// Only the tests of slow replicas want one cut off, however loaded the machine.
 		n.patience.lag = time.Minute

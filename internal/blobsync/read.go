@@ -76,6 +76,7 @@ func (s *sink) Write(p []byte) (n int, err error) {
 func (s *Service) gather(out *sink, from location, sources []ids.Node, offset, length int64) error {
 	nodes := s.byPromise(sources)
 	failures := make([]error, 0, len(nodes))
+	var silent []ids.Node // those that failed without saying that they lack it
 	for i := 0; len(failures) < len(nodes); i++ {
 		node := nodes[i%len(nodes)]
 		n, err := s.readAt(node, out, from, offset, length)
@@ -85,18 +86,29 @@ func (s *Service) gather(out *sink, from location, sources []ids.Node, offset, l
 		case out.ctx.Err() != nil:
 			return out.ctx.Err()
 		case n > 0:
-			offset, length, failures = offset+n, length-n, failures[:0]
+			offset, length, failures, silent = offset+n, length-n, failures[:0], nil
 		default:
 			failures = append(failures, fmt.Errorf("node %s: %w", node, err))
+			if !lacksCopy(err) {
+				silent = append(silent, node)
+			}
 		}
 	}
 	causes := errors.Join(failures...)
-	if slices.ContainsFunc(failures, func(err error) bool { return !lacksCopy(err) }) {
+	if !s.writtenOff(silent, sources) {
 		s.cfg.Logger.Debug("cannot read a blob", "group", from.Group, "blob", from.Ref.ID, "error", causes)
 		return refusal.New(refusal.ServiceUnavailable, "no node that can be reached has a sound copy of blob %s of group %s",
 			from.Ref.ID, from.Group)
 	}
 	return fmt.Errorf("blob %s of group %s is %w: %w", from.Ref.ID, from.Group, errLost, causes)
+}
+
+// writtenOff reports whether a blob can be called lost without the word of some
+// of its sources. A dead node that is being removed will never give it, and its
+// removal waits for the verdict.
+func (s *Service) writtenOff(silent, sources []ids.Node) bool {
+	awaited := func(node ids.Node) bool { return !s.cfg.Leaving(node) || s.cfg.Transport.Reachable(node) }
+	return len(silent) == 0 || len(silent) < len(sources) && !slices.ContainsFunc(silent, awaited)
 }
 
 // byPromise orders sources: this node, then those that answer, in an order that

@@ -40,6 +40,8 @@ type Config struct {
 	// Holders gives the members of a group that this node does not hold. It may
 	// be out of date, which costs time and nothing else.
 	Holders func(group string) (group.Members, bool)
+	// Leaving reports whether a node is being removed from the site.
+	Leaving func(ids.Node) bool
 	Now     func() time.Time
 	Logger  *slog.Logger
 }

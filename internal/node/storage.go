@@ -84,6 +84,10 @@ func (n *Node) openStore(context.Context) error {
 	n.locator = router.NewLocator(n.host, n.transport, &n.nodes)
 	n.blobs = blobsync.New(blobsync.Config{
 		Store: files, Transport: n.transport, Host: blobsync.HostOf(n.host), Holders: n.locator.Members, Now: n.cfg.Now, Logger: n.log,
+		Leaving: func(id ids.Node) bool {
+			other, _ := n.nodes.Get(id)
+			return other.Leaving
+		},
 	})
 	n.background(n.blobs.Run)
 	here := &change.Site{Id: uint64(n.id.Site.ID), Name: n.id.Site.Name, Generation: n.id.Site.Generation}
