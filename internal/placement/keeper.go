@@ -16,6 +16,8 @@ type keeper struct {
 	name string
 	// source is whom an unfinished copy is from. Staying with it lets that resume.
 	source ids.Node
+	// failed is the source of the last attempt, if that failed.
+	failed ids.Node
 	// clean says that nothing of the group is on this node's disk.
 	clean bool
 }
@@ -55,7 +57,7 @@ func (k *keeper) fetch(ctx context.Context) (err error) {
 	}
 	resuming := k.source != 0 && k.cfg.Transport.Reachable(k.source)
 	if !resuming {
-		if k.source, err = k.leaderOf(ctx, k.name); err != nil {
+		if k.source, err = k.chooseSource(ctx); err != nil {
 			return err
 		}
 	}
@@ -64,11 +66,32 @@ func (k *keeper) fetch(ctx context.Context) (err error) {
 		k.source = 0
 	}
 	if err != nil {
+		k.failed = source
 		k.cfg.Locator.Doubt(k.name)
 		return fetchError{err}
 	}
+	k.failed = 0
 	k.log.Info("copied a group", "group", k.name, "from", k.cfg.Nodes.Name(source))
 	return nil
+}
+
+// chooseSource gives the leader, and after a failure each member in turn, so
+// that one node's damaged file does not keep a group from being copied.
+func (k *keeper) chooseSource(ctx context.Context) (ids.Node, error) {
+	if k.failed == 0 {
+		return k.leaderOf(ctx, k.name)
+	}
+	members, err := membersOf.callLeader(ctx, k.Service, k.name, k.name)
+	if err != nil {
+		return 0, err
+	}
+	nodes := slices.DeleteFunc(members.Nodes(), func(n ids.Node) bool { return n == k.self || !k.cfg.Transport.Reachable(n) })
+	if len(nodes) == 0 {
+		return k.leaderOf(ctx, k.name)
+	}
+	slices.Sort(nodes)
+	next := slices.IndexFunc(nodes, func(n ids.Node) bool { return n > k.failed })
+	return nodes[max(next, 0)], nil
 }
 
 // drop also runs once after each start, for what a crash may have left.
