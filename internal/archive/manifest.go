@@ -39,6 +39,14 @@ type Manifest struct {
 	// Groups has each group's stretches, oldest first.
 	Groups map[string][]Stretch `json:"groups"`
 	Points []Point              `json:"points"`
+	// Lost has each group's blobs that the site could not give, and may yet regain.
+	Lost map[string][]LostBlob `json:"lost,omitempty"`
+}
+
+// LostBlob is a blob that each run asks for again.
+type LostBlob struct {
+	ID   string `json:"id"`
+	Size int64  `json:"size"`
 }
 
 // Point is one finished run of a backup.

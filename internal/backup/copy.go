@@ -39,20 +39,20 @@ type groupCopy struct {
 	mends bool
 }
 
-// copy returns the group's stretches with what is new.
-func (c groupCopy) copy(ctx context.Context, until time.Time) ([]archive.Stretch, error) {
+// copy returns the group's stretches with what is new, and the blobs that they lack.
+func (c groupCopy) copy(ctx context.Context, until time.Time) ([]archive.Stretch, []archive.LostBlob, error) {
 	if err := disk.MakeDir(c.FS, c.Dir); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	added := archive.Stretch{Floor: c.plan.Floor.Txid, End: c.plan.End.Txid, Until: until}
 	var err error
 	if added.Segments, err = c.copyEdits(ctx); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	blobs := archive.BlobSet{}
 	for e, err := range c.Changes(ctx, added, added.Floor, added.End) {
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		blobs.AddChange(e.Change)
 	}
@@ -64,14 +64,15 @@ func (c groupCopy) copy(ctx context.Context, until time.Time) ([]archive.Stretch
 	}
 	if m := c.plan.Image; m != nil {
 		if err := c.copyImage(ctx, *m, blobs); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		added.Images = []image.Info{m.Info}
 	}
 	if !follows || c.plan.Image != nil {
 		stretches = append(stretches, added)
 	}
-	return stretches, c.copyBlobs(ctx, blobs)
+	lost, err := c.copyBlobsAndLost(ctx, blobs)
+	return stretches, lost, err
 }
 
 func (c groupCopy) meter(what, unit string, total int64) *archive.Meter {
@@ -205,12 +206,13 @@ func (c groupCopy) fetchImage(ctx context.Context, m image.Manifest, reuse bool)
 	return err
 }
 
-func (c groupCopy) copyBlobs(ctx context.Context, wanted archive.BlobSet) error {
+// copyBlobs returns the wanted blobs that the site has lost.
+func (c groupCopy) copyBlobs(ctx context.Context, wanted, lostBefore archive.BlobSet) (archive.BlobSet, error) {
 	store := c.run.dir.blobs
 	for id, size := range wanted {
 		has, err := store.Has(c.Name, id, size)
 		if err := errors.Join(err, ctx.Err()); err != nil {
-			return err
+			return nil, err
 		}
 		if has && (!c.mends || store.Verify(c.Name, id, size) == nil) {
 			delete(wanted, id)
@@ -218,6 +220,7 @@ func (c groupCopy) copyBlobs(ctx context.Context, wanted archive.BlobSet) error 
 	}
 	meter := c.meter("blobs", client.UnitBytes, wanted.Bytes())
 	var mu sync.Mutex
+	lost := archive.BlobSet{}
 	workers, working := errgroup.WithContext(ctx)
 	workers.SetLimit(blobWorkers)
 	for id, size := range wanted {
@@ -228,9 +231,11 @@ func (c groupCopy) copyBlobs(ctx context.Context, wanted archive.BlobSet) error 
 			err := c.fetchBlob(working, id, size, meter)
 			mu.Lock()
 			defer mu.Unlock()
-			if refusal.CodeOf(err) == codeLost {
-				// One lost body must not leave all else without a backup.
-				c.run.result.Lost = append(c.run.result.Lost, store.Path(c.Name, id))
+			_, known := lostBefore[id]
+			if code := refusal.CodeOf(err); code == codeLost || known && code == refusal.ServiceUnavailable {
+				// One lost body must not leave all else without a backup, even while a
+				// node that is down keeps the site from confirming the loss.
+				lost[id] = size
 				return nil
 			} else if err == nil {
 				c.run.result.Blobs++
@@ -243,7 +248,7 @@ func (c groupCopy) copyBlobs(ctx context.Context, wanted archive.BlobSet) error 
 	if err == nil {
 		err = ctx.Err()
 	}
-	return err
+	return lost, err
 }
 
 func (c groupCopy) fetchBlob(ctx context.Context, id ids.Body, size int64, meter *archive.Meter) error {

@@ -25,7 +25,10 @@ func (s *Service) begin(ctx context.Context, q begin) (p plan, err error) {
 	if err := s.checkSite(q); err != nil {
 		return p, err
 	}
-	p = plan{Site: s.cfg.Site, Secret: s.cfg.Secret.Encode(), Groups: map[string]groupPlan{}}
+	p = plan{Site: s.cfg.Site, Groups: map[string]groupPlan{}}
+	if p.Sealed, err = sealSecret(s.cfg.Secret, q.Key); err != nil {
+		return p, err
+	}
 	defer func() {
 		if err != nil {
 			_ = s.release(context.WithoutCancel(ctx), p.Leases) // Or else they expire.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/seal"
 )
 
 const (
@@ -51,11 +52,19 @@ func (r remote) call(ctx context.Context, q request, read func(io.Reader) error)
 	return err
 }
 
-func (r remote) begin(ctx context.Context, q begin) (p plan, err error) {
+func (r remote) begin(ctx context.Context, q begin) (p plan, secret seal.Secret, err error) {
+	key, err := secretKEM().GenerateKey()
+	if err != nil {
+		return p, secret, err
+	}
+	q.Key = key.PublicKey().Bytes()
 	err = r.call(ctx, request{Begin: &q}, func(body io.Reader) error {
 		return json.NewDecoder(io.LimitReader(body, maxPlanBytes)).Decode(&p)
 	})
-	return p, err
+	if err == nil {
+		secret, err = openSecret(p.Sealed, key)
+	}
+	return p, secret, err
 }
 
 // holding runs work while it renews a plan's leases, and then releases them.

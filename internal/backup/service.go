@@ -123,6 +123,8 @@ func (s *Service) step(ctx context.Context, w io.Writer, q request) (err error) 
 		return r.CopyFile(w, q.File.Name, q.File.Offset, q.File.Size)
 	case q.Edits != nil:
 		return sendEdits(w, r, *q.Edits)
+	case q.Uses != nil:
+		return sendUses(ctx, w, r, q.Uses)
 	case q.Survey != nil:
 		p, err := surveyReplica(ctx, r, *q.Survey)
 		if p.Node = q.Node; err != nil {

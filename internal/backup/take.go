@@ -42,7 +42,8 @@ type Result struct {
 	// Ends has each group's last txid.
 	Ends map[string]uint64 `json:"ends"`
 	Copied
-	// Lost names the blobs of which the site itself has no sound copy.
+	// Lost names the blobs of which the site itself has no sound copy: those that
+	// this run was first to miss, and those that an object or upload still needs.
 	Lost     []string `json:"lost,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -112,11 +113,12 @@ func (r *run) attempt(ctx context.Context) error {
 			}
 		}
 	}
-	p, err := r.remote.begin(ctx, q)
+	p, secret, err := r.remote.begin(ctx, q)
 	if err != nil {
 		return err
 	}
-	m.Site, m.Secret, m.Groups = p.Site, p.Secret, map[string][]archive.Stretch{}
+	m.Site, m.Secret, m.Groups = p.Site, secret.Encode(), map[string][]archive.Stretch{}
+	m.Lost = map[string][]archive.LostBlob{}
 	point.Time, point.Feeds = p.Time, p.Feeds
 	r.result.Lost, r.result.Ends = nil, map[string]uint64{}
 	err = r.remote.holding(ctx, p, func(ctx context.Context) (err error) {
@@ -129,7 +131,7 @@ func (r *run) attempt(ctx context.Context) error {
 		r.started = true
 		for _, name := range archive.GroupNames(p.Site) {
 			c := groupCopy{run: r, Group: r.dir.group(name), plan: p.Groups[name], mends: slices.Contains(q.Fresh, name)}
-			if m.Groups[name], err = c.copy(ctx, p.Time); err != nil {
+			if m.Groups[name], m.Lost[name], err = c.copy(ctx, p.Time); err != nil {
 				return fmt.Errorf("copying %s: %w", name, err)
 			}
 			point.Ends[name], r.result.Ends[name] = c.plan.End, c.plan.End.Txid

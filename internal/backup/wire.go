@@ -49,6 +49,9 @@ type request struct {
 	File   *byteRange `json:"file,omitempty"`
 	Edits  *txidRange `json:"edits,omitempty"`
 	Survey *survey    `json:"survey,omitempty"`
+	// Uses names blobs. The answer has those that the site still keeps, and says
+	// of each whether more than history refers to it.
+	Uses []string `json:"uses,omitempty"`
 }
 
 // begin says what the caller has, and is answered with a plan.
@@ -57,11 +60,13 @@ type begin struct {
 	Have map[string]archive.Mark `json:"have"`
 	// Fresh names the groups that need a new image whatever they have.
 	Fresh []string `json:"fresh"`
+	// Key is the public key for which the site seals its secret.
+	Key []byte `json:"key"`
 }
 
 type plan struct {
 	Site   site.Site            `json:"site"`
-	Secret string               `json:"secret"`
+	Sealed []byte               `json:"sealed_secret"`
 	Leases []feed.LeaseID       `json:"leases"`
 	Time   time.Time            `json:"time"`
 	Groups map[string]groupPlan `json:"groups"`
