@@ -38,6 +38,10 @@ type Archive struct {
 	Facts []coord.Fact
 	// Faults are the small files that Open could not read.
 	Faults []Fault
+
+	// node is whose data directory it is, and removed says that it left its site.
+	node    ids.Node
+	removed bool
 }
 
 // Fault is a file that is damaged or missing.

@@ -24,7 +24,7 @@ func (a *Archive) openData(ctx context.Context) error {
 	id, err := site.ReadIdentity(a.FS, a.Dir)
 	switch {
 	case err == nil:
-		a.Site, a.Secret = id.Site, id.Secret
+		a.Site, a.Secret, a.node, a.removed = id.Site, id.Secret, id.Node, id.Removed
 	case !errors.Is(err, disk.ErrDamaged) && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, site.ErrNoIdentity):
 		return err
 	case id.Format == site.Format:

@@ -6,7 +6,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tarn-store/tarn/internal/group"
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/journal"
 )
 
 // Span is a range of time, both ends included.
@@ -37,8 +39,8 @@ func (spans Spans) String() string {
 	return strings.Join(texts, ", and ")
 }
 
-// Span returns the times whose state a stretch can give. A stopped node's state
-// has not changed until now.
+// Span returns the times whose state a stretch can give. A data directory's is
+// taken to hold until now.
 func (g *Group) Span(ctx context.Context, s Stretch, now time.Time) Span {
 	span := Span{time.Unix(0, s.Start().Time), s.Until}
 	switch {
@@ -55,6 +57,9 @@ func (g *Group) Span(ctx context.Context, s Stretch, now time.Time) Span {
 // Reach returns the times whose state every group can give, from the site's
 // first write on.
 func (a *Archive) Reach(ctx context.Context, now time.Time) Spans {
+	if a.node != 0 && !a.votesAlone(ctx) {
+		now = a.lastChange(ctx) // The others may have gone on after this node stopped.
+	}
 	never := time.Unix(1<<40, 0)
 	reach, firstWrite := Spans{{Until: never}}, never
 	for _, g := range a.Groups {
@@ -71,6 +76,50 @@ func (a *Archive) Reach(ctx context.Context, now time.Time) Spans {
 		}
 	}
 	return reach.within(Spans{{firstWrite, never}})
+}
+
+// votesAlone reports whether nothing can have been committed without this node.
+func (a *Archive) votesAlone(ctx context.Context) bool {
+	return !a.removed && !slices.ContainsFunc(a.Groups, func(g *Group) bool {
+		m, err := g.members(ctx)
+		return err != nil || slices.ContainsFunc(slices.Concat(m.Voters, m.Outgoing), func(r ids.Replica) bool { return r.Node() != a.node })
+	})
+}
+
+// members returns the last membership that a data directory's group knew of.
+func (g *Group) members(ctx context.Context) (group.Members, error) {
+	s := g.Stretches[0]
+	var base uint64
+	if len(s.Images) > 0 {
+		base = s.Images[len(s.Images)-1].Txid
+	}
+	var data []byte
+	for e, err := range g.Entries(ctx, s, base, s.End) {
+		if err != nil {
+			return group.Members{}, err
+		} else if e.Kind == journal.KindMembers {
+			data = slices.Clone(e.Data)
+		}
+	}
+	if data == nil && base > 0 {
+		st, err := g.OpenImage(base)
+		if err != nil {
+			return group.Members{}, err
+		}
+		_, _, data = st.Applied()
+		if err := st.Close(); err != nil {
+			return group.Members{}, err
+		}
+	}
+	return group.DecodeMembers(data)
+}
+
+// lastChange returns the latest time at which a node is known to have run.
+func (a *Archive) lastChange(ctx context.Context) (t time.Time) {
+	for _, g := range a.Groups {
+		t = later(t, g.LastReadable(ctx, g.Stretches[0]))
+	}
+	return t
 }
 
 // firstWrite returns the time of the earliest change that the group knows of.
