@@ -63,7 +63,7 @@ If the command is interrupted the removal goes on; run it again to wait.`,
 }
 
 func (a *app) nodeRecoverCommand() *cobra.Command {
-	options := recovery.Options{FS: disk.OS()}
+	options := recovery.Options{FS: disk.OS(), Now: a.now}
 	cmd := &cobra.Command{
 		Use:   "recover --data DIR",
 		Short: "Go on with one stopped node alone, after a majority is lost for good",

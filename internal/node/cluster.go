@@ -114,6 +114,7 @@ func (n *Node) openCluster(context.Context) error {
 		saved.Draft = false
 		return saved.Write(n.cfg.FS, n.cfg.Data)
 	}
+	leave := func(why error) { n.fail(errors.Join(why, save(func(id *site.Identity) { id.Removed = true }))) }
 	n.placement = placement.New(placement.Config{
 		Site: n.id.Site, Groups: n.groupNames(), Nodes: &n.nodes, Store: n.coord,
 		Host: n.host, Blobs: n.blobs, Transport: n.transport, Locator: n.locator, Logger: n.log,
@@ -123,11 +124,19 @@ func (n *Node) openCluster(context.Context) error {
 			}
 			return save(func(id *site.Identity) { id.Joined = true })
 		},
-		Removed: func() { n.fail(errors.Join(n.errRemoved(), save(func(id *site.Identity) { id.Removed = true }))) },
+		Removed: func() { leave(n.errRemoved()) },
 	})
 	door := join.Door{Site: n.id.Site, Secret: n.id.Secret, RootKey: n.cfg.RootKey, Coord: n.cfg.Coord, Admit: n.placement.Admit}
 	n.areas = append(n.areas, admin.Nodes{Join: door.Answer, Remove: n.placement.Remove}, admin.Scrub{Site: scrub.New(n.blobs, n.transport, &n.nodes).Site})
 	n.background(n.placement.Run)
+	n.background(func(ctx context.Context) {
+		select {
+		case s := <-n.transport.Superseded():
+			leave(fmt.Errorf("the site was recovered without this node (node %s is of generation %d, and this one of %d), so %w",
+				n.nodes.Name(s.Node), s.Generation, n.id.Site.Generation, n.errRemoved()))
+		case <-ctx.Done():
+		}
+	})
 	return nil
 }
 

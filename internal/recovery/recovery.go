@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tarn-store/tarn/internal/coord"
 	"github.com/tarn-store/tarn/internal/disk"
@@ -31,6 +32,7 @@ type Options struct {
 	Data string
 	// EmptyMissing starts anew, without buckets, each data group that the node lacks.
 	EmptyMissing bool
+	Now          func() time.Time
 	Logger       *slog.Logger
 }
 
@@ -64,7 +66,7 @@ func Run(o Options) (result Result, err error) {
 	}
 	if !id.Recovering {
 		id.Recovering = true
-		id.Site.Generation++
+		id.Site.Generation = id.Site.NextGeneration(o.Now())
 		if err := id.Write(o.FS, o.Data); err != nil {
 			return result, err
 		}

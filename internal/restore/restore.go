@@ -99,7 +99,7 @@ func Run(ctx context.Context, o Options) (_ Result, err error) {
 	// The secret stays, since the keys in the history are sealed under it. The
 	// first start names the node.
 	j.id = site.Identity{Site: j.source.Site, Node: ids.NewNode(), Secret: j.source.Secret, Draft: true}
-	j.id.Site.ID, j.id.Site.Generation = ids.NewSite(), j.id.Site.Generation+1
+	j.id.Site.ID, j.id.Site.Generation = ids.NewSite(), j.id.Site.NextGeneration(o.Now())
 	j.result.Site, j.result.SiteID, j.result.Generation = j.id.Site.Name, j.id.Site.ID, j.id.Site.Generation
 	j.result.Ends = map[string]uint64{}
 	for _, c := range target.cuts {

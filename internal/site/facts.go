@@ -5,6 +5,7 @@ package site
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/tarn-store/tarn/internal/coord"
 	"github.com/tarn-store/tarn/internal/ids"
@@ -19,6 +20,18 @@ type Site struct {
 	// Groups counts the data groups, and Replicas the voters wanted in each.
 	Groups   int `json:"groups"`
 	Replicas int `json:"replicas"`
+}
+
+// NextGeneration returns the generation of a site that is restored or recovered
+// from this one. It follows the clock, so that doing so twice from the same
+// files gives two generations, in order.
+func (s Site) NextGeneration(now time.Time) uint32 {
+	const (
+		epoch = 1_735_689_600 // 2025-01-01, in Unix seconds
+		// latest leaves room to count on, should a clock be far ahead.
+		latest = 1 << 31
+	)
+	return max(s.Generation+1, uint32(min(max(now.Unix()-epoch, 0), latest)))
 }
 
 // GroupOf names the group that holds a bucket.

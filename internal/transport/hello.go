@@ -57,6 +57,27 @@ func (t *Transport) hello(to ids.Node, bulk bool) hello {
 	}
 }
 
+// Successor is a node that has proved to be of a later generation of this site.
+type Successor struct {
+	Node       ids.Node
+	Generation uint64
+}
+
+// Superseded delivers a successor once one has been met. The site has then gone
+// on without this node, which must stop serving.
+func (t *Transport) Superseded() <-chan Successor { return t.successor }
+
+// judge is accepts, and takes note of a successor.
+func (t *Transport) judge(ours, theirs hello) error {
+	if theirs.Site == ours.Site && theirs.Generation > ours.Generation {
+		select {
+		case t.successor <- Successor{theirs.From, theirs.Generation}:
+		default:
+		}
+	}
+	return ours.accepts(theirs)
+}
+
 // accepts judges the other end's hello. Both ends come to the same verdict, so
 // each can log the reason.
 func (h hello) accepts(theirs hello) error {

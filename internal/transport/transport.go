@@ -85,6 +85,8 @@ type Transport struct {
 	ctx   context.Context
 	stop  context.CancelCauseFunc
 	tasks sync.WaitGroup
+	// successor holds the first news of a later generation of the site.
+	successor chan Successor
 
 	mu        sync.RWMutex
 	peers     map[ids.Node]*peer
@@ -106,6 +108,7 @@ func New(cfg Config) *Transport {
 	t := &Transport{
 		cfg:       cfg,
 		inner:     innerTLS(cfg.Secret),
+		successor: make(chan Successor, 1),
 		peers:     map[ids.Node]*peer{},
 		receivers: map[string]receiver{},
 		handlers:  map[string]handler{},

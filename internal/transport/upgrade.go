@@ -71,7 +71,7 @@ func (t *Transport) greet(outer net.Conn, u *url.URL, ours hello) (*secureConn, 
 	if err != nil {
 		return nil, err
 	}
-	return conn, ours.accepts(theirs)
+	return conn, t.judge(ours, theirs)
 }
 
 func requestUpgrade(conn net.Conn, host string) error {
@@ -131,7 +131,7 @@ func (t *Transport) accept(outer net.Conn) error {
 		return err
 	}
 	p, ours := t.peer(theirs.From), t.hello(theirs.From, theirs.Bulk)
-	if err := ours.accepts(theirs); err != nil {
+	if err := t.judge(ours, theirs); err != nil {
 		p.refused(err)
 		return errors.Join(err, writeHello(conn, ours))
 	}

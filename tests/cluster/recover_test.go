@@ -2,8 +2,8 @@ package cluster
 
 import (
 	"slices"
-	"strings"
 	"testing"
+	"time"
 
 	"github.com/tarn-store/tarn/internal/config"
 	"github.com/tarn-store/tarn/internal/coord/zkcoord/zktest"
@@ -15,7 +15,7 @@ import (
 )
 
 func recoveryOf(n *nodetest.Node) recovery.Options {
-	return recovery.Options{FS: n.Config.FS, Data: n.Config.Data, Logger: n.Config.Logger}
+	return recovery.Options{FS: n.Config.FS, Data: n.Config.Data, Now: time.Now, Logger: n.Config.Logger}
 }
 
 func TestOneNodeGoesOnAlone(t *testing.T) {
@@ -44,19 +44,21 @@ func goOnAlone(t *testing.T, options ...nodetest.Option) {
 	survivor.Restart()
 	c.Settle()
 	status := statusOf(t, survivor.Endpoint)
-	if status.Site.ID != before.ID || status.Site.Generation != before.Generation+1 || !slices.Equal(nodeNames(status), []string{"n3"}) {
+	if status.Site.ID != before.ID || status.Site.Generation <= before.Generation+1 || !slices.Equal(nodeNames(status), []string{"n3"}) {
 		t.Errorf("status %+v", status)
 	}
 	later := fill(survivor.Bucket("bucket"), "later", 4)
 	hook.await(t, later)
 
-	// A former node is refused, and then joins as a new one.
-	lost[0].Restart()
-	testkit.Eventually(t, "a former node is told", func() bool {
-		return lost[0].Err() != nil || slices.ContainsFunc(statusOf(t, lost[0].Endpoint).Warnings, func(w string) bool { return strings.Contains(w, "generation") })
-	})
+	// The former majority stops for good, and then joins as new nodes.
 	for _, n := range lost {
-		n.Stop()
+		n.Restart()
+	}
+	for _, n := range lost {
+		awaitRemoval(t, n)
+		wantError(t, n.TryRestart(), "has been removed")
+	}
+	for _, n := range lost {
 		n.Config.FS, n.Config.Join = disktest.New(), survivor.APIURL
 		n.Restart()
 	}

@@ -105,7 +105,7 @@ func TestABackupOfALoadedClusterBecomesACluster(t *testing.T) {
 	n := again.Add(inRestored(fsys))
 	includes(t, look(t, n), acked)
 	was, is := west.Identity().Site, n.Identity().Site
-	if old := must(west.Admin().Peer(ctx, "east")).Site; is.ID.String() == old.ID || is.Name != "east" || is.Generation != was.Generation+1 {
+	if old := must(west.Admin().Peer(ctx, "east")).Site; is.ID.String() == old.ID || is.Name != "east" || is.Generation <= was.Generation {
 		t.Errorf("site %+v was restored as %+v", old, is)
 	}
 	if state := must(n.Admin().Peer(ctx, "west")).State; state != client.FeedPaused {
