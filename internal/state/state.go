@@ -131,11 +131,16 @@ func (s *State) load(v View) error {
 
 // Close waits for readers. It does not flush: the journal has the rest.
 func (s *State) Close() error {
+	sound := s.broken.Err() == nil
 	s.end()
-	return s.guard(func() error {
+	err := s.guard(func() error {
 		s.open.Lock() // For good: see enter.
 		return s.db.Close()
 	})
+	if sound && disk.IsFull(err) {
+		return nil // A flush was waiting for room, and has been given up.
+	}
+	return err
 }
 
 // enter keeps the state open until s.open.RUnlock. It never waits, so it can be nested.
