@@ -4,14 +4,15 @@
 // A crash keeps what was synced and a random part of the rest: directory
 // entries one by one, and files in blocks of 4 KiB, so a torn tail can have a
 // hole of zeros. It differs from a real disk in that an unsynced removal is
-// always undone, hard links become copies at a crash and count in full against
-// the capacity, and Truncate also syncs the file's directory.
+// always undone, hard links become copies at a crash, and Truncate also syncs
+// the file's directory.
 package disktest
 
 import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"path"
 	"sync"
@@ -114,7 +115,7 @@ func (f *FS) clone(rng *rand.Rand) *FS {
 		// MemFS draws in map order, which must not disturb the caller's sequence.
 		cfg.RNG = rand.New(rand.NewPCG(rng.Uint64(), 0))
 	}
-	return &FS{mem: f.mem.CrashClone(cfg), space: space{capacity: f.space.capacity}}
+	return &FS{mem: f.mem.CrashClone(cfg), space: space{capacity: f.space.capacity, allocated: maps.Clone(f.space.allocated)}}
 }
 
 // Flip durably inverts one byte of a file. A negative offset counts from the end.

@@ -97,6 +97,12 @@ func (f *file) Stat() (info vfs.FileInfo, err error) {
 
 func (f *file) Sync() error { return f.do(OpSync, func() error { return f.mem.Sync() }) }
 
+// Preallocate takes space without adding to the file's size, but only on a disk
+// that has a capacity.
+func (f *file) Preallocate(offset, length int64) error {
+	return f.locked(OpStat, func() error { return pathError(OpWrite, f.name, f.fsys.allocate(f.name, offset+length)) })
+}
+
 // Close works after a power cut too, so that the dead can be tidied away.
 func (f *file) Close() error {
 	f.fsys.mu.Lock()
@@ -109,8 +115,7 @@ func (f *file) Close() error {
 	return mem.Close()
 }
 
-func (f *file) SyncData() error            { return f.Sync() }
-func (*file) SyncTo(int64) (bool, error)   { return false, nil }
-func (*file) Preallocate(_, _ int64) error { return nil }
-func (*file) Prefetch(_, _ int64) error    { return nil }
-func (*file) Fd() uintptr                  { return vfs.InvalidFd }
+func (f *file) SyncData() error          { return f.Sync() }
+func (*file) SyncTo(int64) (bool, error) { return false, nil }
+func (*file) Prefetch(_, _ int64) error  { return nil }
+func (*file) Fd() uintptr                { return vfs.InvalidFd }

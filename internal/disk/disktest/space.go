@@ -14,6 +14,8 @@ type space struct {
 	capacity int64 // zero for no limit
 	used     int64
 	counted  bool // whether used is up to date
+	// allocated has what Preallocate took, until the file is removed.
+	allocated map[string]int64
 }
 
 // SetCapacity makes writes fail with ENOSPC once the files would hold more than
@@ -21,10 +23,11 @@ type space struct {
 func (f *FS) SetCapacity(bytes int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.space = space{capacity: bytes}
+	f.space.capacity, f.space.counted = bytes, false
 }
 
-// Used returns the sum of the files' sizes.
+// Used returns the sum of the files' sizes. On a disk with a capacity, a file
+// counts once however many links it has.
 func (f *FS) Used() int64 {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -56,23 +59,47 @@ func (f *FS) grow(by int64) error {
 	return nil
 }
 
+func (f *FS) allocate(name string, size int64) error {
+	if f.space.capacity == 0 {
+		return nil
+	}
+	if err := f.grow(size - f.sizeOf(name, map[identity]bool{})); err != nil {
+		return err
+	}
+	if f.space.allocated == nil {
+		f.space.allocated = map[string]int64{}
+	}
+	f.space.allocated[name] = max(f.space.allocated[name], size)
+	return nil
+}
+
 func (f *FS) used() int64 {
 	if !f.space.counted {
-		f.space.used, f.space.counted = f.sizeOf("/"), true
+		f.space.used, f.space.counted = f.sizeOf("/", map[identity]bool{}), true
 	}
 	return f.space.used
 }
 
-func (f *FS) sizeOf(name string) int64 {
+// identity stands in for an inode number, which MemFS lacks. The links to a file
+// share the moment of its last write.
+type identity struct{ size, written int64 }
+
+func (f *FS) sizeOf(name string, seen map[identity]bool) int64 {
 	info, err := f.mem.Stat(name)
 	if err != nil {
 		return 0
 	}
-	size := info.Size()
+	size := max(info.Size(), f.space.allocated[name])
+	if id := (identity{info.Size(), info.ModTime().UnixNano()}); id.size > 0 && f.space.capacity > 0 {
+		if seen[id] {
+			return 0
+		}
+		seen[id] = true
+	}
 	if info.IsDir() {
 		children, _ := f.mem.List(name) // it exists, and the lock is held
 		for _, child := range children {
-			size += f.sizeOf(path.Join(name, child))
+			size += f.sizeOf(path.Join(name, child), seen)
 		}
 	}
 	return size

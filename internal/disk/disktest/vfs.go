@@ -83,7 +83,10 @@ func (f *FS) Rename(from, to string) error {
 
 // Remove implements vfs.FS.
 func (f *FS) Remove(name string) error {
-	return f.do(OpRemove, name, func() error { return pathError(OpRemove, name, f.mem.Remove(name)) })
+	return f.do(OpRemove, name, func() error {
+		delete(f.space.allocated, name)
+		return pathError(OpRemove, name, f.mem.Remove(name))
+	})
 }
 
 // RemoveAll implements vfs.FS.
