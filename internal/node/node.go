@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tarn-store/tarn/internal/admin"
+	"github.com/tarn-store/tarn/internal/ballast"
 	"github.com/tarn-store/tarn/internal/blobsync"
 	"github.com/tarn-store/tarn/internal/config"
 	"github.com/tarn-store/tarn/internal/coord"
@@ -66,6 +67,7 @@ type Node struct {
 	locator   *router.Locator
 	blobs     *blobsync.Service
 	space     *retention.Space
+	ballast   *ballast.FS
 	router    *router.Router
 	keys      *keyring.Keyring
 	feeds     feedParts
@@ -98,6 +100,8 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		}
 		return err
 	})
+	n.ballast = ballast.New(cfg.FS, cfg.Data, n.log)
+	n.cfg.FS = n.ballast
 	for _, step := range []func(context.Context) error{
 		n.lock,
 		n.listen,
@@ -119,6 +123,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.serve,
 		n.finishFirstStart,
 		n.forgetRestored,
+		n.layBallast,
 		n.keepRegistered,
 		n.stepDownFirst,
 		n.applyDeclared,

@@ -76,7 +76,8 @@ func (n *Node) openCoord(context.Context) error {
 
 // openStore builds the way of a request, from the router down to the blobs.
 func (n *Node) openStore(context.Context) error {
-	files, err := blob.Open(n.cfg.FS, n.path(site.BlobsDir))
+	// Content is never given the ballast's space.
+	files, err := blob.Open(n.ballast.FS, n.path(site.BlobsDir))
 	if err != nil {
 		return err
 	}
@@ -99,6 +100,13 @@ func (n *Node) openStore(context.Context) error {
 		Host: n.host, Secret: n.id.Secret, Now: n.cfg.Now,
 		RootAccessKey: n.cfg.RootKey.AccessKey, RootSecretKey: string(n.cfg.RootKey.SecretKey),
 	})
+	return nil
+}
+
+// layBallast comes late, since a first start expects an empty directory.
+func (n *Node) layBallast(context.Context) error {
+	n.ballast.Lay()
+	n.background(n.ballast.Run)
 	return nil
 }
 

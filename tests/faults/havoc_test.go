@@ -14,6 +14,7 @@ import (
 	"github.com/tarn-store/tarn/internal/backup"
 	"github.com/tarn-store/tarn/internal/disk/disktest"
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/units"
 )
 
 // round puts a site in a condition, strikes one of its nodes meanwhile, and heals.
@@ -206,6 +207,7 @@ func (w *world) failDisk(_ *site, m *member) {
 func (w *world) fillDisk(_ *site, m *member) {
 	w.note("the disk of %s is full", m.name)
 	m.hurt = true
+	m.Disk().SetCapacity(units.GiB) // So that Used counts links once.
 	m.Disk().SetCapacity(m.Disk().Used() + w.rng.Int64N(20_000))
 	w.linger(300 * time.Millisecond)
 	m.Disk().SetCapacity(0)

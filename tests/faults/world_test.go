@@ -142,7 +142,7 @@ func (w *world) addMember(s *site) {
 		}
 		// All is small and frequent, so that faults land in rolls, images and trims.
 		c.SegmentSize, c.ImageEveryTxns, c.KeepImages = 64<<10, 20+w.rng.Uint64N(40), 1+w.rng.IntN(2)
-		c.KeepHistory, c.CleanEvery, c.Tick = 0, 100*time.Millisecond, 25*time.Millisecond
+		c.KeepHistory, c.CleanEvery = 0, 100*time.Millisecond
 		c.Now = func() time.Time { return time.Now().Add(time.Duration(m.skew.Load())).Round(0) }
 		c.Dial = m.tracking(w.network.Dialer(m.label))
 		c.Sinks = map[string]listener.Driver{"test": s.sink}
