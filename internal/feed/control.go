@@ -84,6 +84,35 @@ func (m *Manager) Seek(ctx context.Context, kind Kind, name string, to Start, ed
 	})
 }
 
+// Extend is Set for an edit that gives the consumer work before the journal.
+// Each cursor keeps its place and its gap, and gets the progress value that
+// revise makes of its own. A group that the feed comes to cover starts at fresh.
+func (m *Manager) Extend(
+	ctx context.Context, kind Kind, name string, fresh Start, edit func(*Spec) error, revise func(group string, progress []byte) []byte,
+) error {
+	m.SaveCursors(ctx) // So that less is done twice.
+	return m.redefine(ctx, name, func(ctx context.Context, a *coord.Agreement) error {
+		was, f, err := m.edit(ctx, a, kind, name, edit)
+		if err != nil {
+			return err
+		}
+		// The new generation keeps the running streams from saving over the revision.
+		return m.renew(ctx, a, f, func(f Feed, record coord.Row[Retention]) error {
+			row, err := Cursors.Get(ctx, m.cfg.Store, CursorName(name, record.Name))
+			if err != nil {
+				return err
+			}
+			old := row.Value
+			if row.Version == 0 || old.Generation != was.Generation {
+				return m.placeCursor(ctx, a, f, record, fresh)
+			}
+			a.If = append(a.If, Cursors.At(row.Name, row.Version))
+			m.putCursor(a, f, record, Cursor{Position: old.Position, Era: old.Era, Lost: old.Lost, Allowance: old.Allowance, Progress: revise(record.Name, old.Progress)})
+			return nil
+		})
+	})
+}
+
 // Remove deletes a feed and its cursors, which frees what it held. It works on
 // a feed whose facts are unreadable too.
 func (m *Manager) Remove(ctx context.Context, kind Kind, name string) error {
@@ -218,6 +247,11 @@ func (m *Manager) define(a *coord.Agreement, f Feed) {
 // place adds to an agreement a feed's definition and fresh cursors, under the
 // next generation, on condition that no floor has moved meanwhile.
 func (m *Manager) place(ctx context.Context, a *coord.Agreement, f Feed, at Start) error {
+	return m.renew(ctx, a, f, func(f Feed, record coord.Row[Retention]) error { return m.placeCursor(ctx, a, f, record, at) })
+}
+
+// renew defines a feed under the next generation, and has put add each cursor.
+func (m *Manager) renew(ctx context.Context, a *coord.Agreement, f Feed, put func(Feed, coord.Row[Retention]) error) error {
 	groups := m.Groups(f.Spec)
 	records := make([]coord.Row[Retention], len(groups))
 	for i, group := range groups {
@@ -230,7 +264,7 @@ func (m *Manager) place(ctx context.Context, a *coord.Agreement, f Feed, at Star
 	f.Generation++
 	m.define(a, f)
 	for _, record := range records {
-		if err := m.placeCursor(ctx, a, f, record, at); err != nil {
+		if err := put(f, record); err != nil {
 			return err
 		}
 	}
@@ -248,13 +282,16 @@ func (m *Manager) placeCursor(ctx context.Context, a *coord.Agreement, f Feed, r
 		return refusal.New(refusal.InvalidArgument, "the history of %s no longer reaches back to %s: "+
 			"use start for all that is kept, or a time that `tarn history show` covers", group, at.Time.Format(time.RFC3339))
 	}
+	m.putCursor(a, f, record, Cursor{Position: Position{Txid: txid}, Era: m.cfg.Era, Progress: at.Progress, Allowance: p.Backlog})
+	return nil
+}
+
+func (m *Manager) putCursor(a *coord.Agreement, f Feed, record coord.Row[Retention], c Cursor) {
+	group := record.Name
+	c.Generation, c.Counts = f.Generation, m.countsOf(f.Name, group)
 	record.Value.Generation = max(record.Value.Generation, f.Generation)
 	a.If = append(a.If, Retentions.At(group, record.Version))
-	a.Put = append(a.Put, Retentions.Fact(group, record.Value), Cursors.Fact(CursorName(f.Name, group), Cursor{
-		Position: Position{Txid: txid}, Generation: f.Generation, Era: m.cfg.Era, Progress: at.Progress,
-		Allowance: p.Backlog, Counts: m.countsOf(f.Name, group),
-	}))
-	return nil
+	a.Put = append(a.Put, Retentions.Fact(group, record.Value), Cursors.Fact(CursorName(f.Name, group), c))
 }
 
 // countsOf returns the totals that a new cursor carries on from the old.
