@@ -55,6 +55,8 @@ type PeerUpdate struct {
 	MaxBacklog *int64    `json:"max_backlog,omitempty"`
 	// Key is needed only to turn WithKeys on.
 	Key PeerKey `json:"key,omitzero"`
+	// Force covers more buckets after a prune, although deleted objects may come back.
+	Force bool `json:"force,omitempty"`
 }
 
 // Resync says how to start a peer over.

@@ -100,6 +100,7 @@ else it is the caller's. It is used once, to mint a key that can only replicate.
 func (a *app) peerSetCommand() *cobra.Command {
 	var p client.Peer
 	var u client.PeerUpdate
+	var force bool
 	cmd := &cobra.Command{
 		Use:   "set NAME [URL]",
 		Short: "Change what this site sends to a peer",
@@ -121,6 +122,7 @@ Turning on --with-keys needs the other site's root key, as add does.`,
 			if u == (client.PeerUpdate{}) {
 				return usagef("name a new URL, or a flag to change")
 			}
+			u.Force = force
 			return nil
 		},
 		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) (err error) {
@@ -134,6 +136,7 @@ Turning on --with-keys needs the other site's root key, as add does.`,
 	}
 	registerPeerFlags(cmd.Flags(), &p)
 	cmd.Flags().StringVar(&p.URL, "url", "", "reach the peer at this `URL`")
+	cmd.Flags().BoolVar(&force, "force", false, forceUsage)
 	return cmd
 }
 

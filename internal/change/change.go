@@ -99,9 +99,10 @@ func (c *Change) Here() *Site {
 	return c.Route[len(c.Route)-1]
 }
 
-// PassedThrough reports whether a site is on the change's route.
-func (c *Change) PassedThrough(site uint64) bool {
-	return slices.ContainsFunc(c.Route, func(s *Site) bool { return s.Id == site })
+// PassedThrough reports whether a site is on the change's route. One of a later
+// generation is not, since it may have lost the change.
+func (c *Change) PassedThrough(site uint64, generation uint32) bool {
+	return slices.ContainsFunc(c.Route, func(s *Site) bool { return s.Id == site && s.Generation == generation })
 }
 
 // GreatestStampTime returns the latest hybrid time among the resulting records.

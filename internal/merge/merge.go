@@ -8,6 +8,7 @@ package merge
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -120,3 +121,34 @@ func Survivor(a, b *change.Bucket) *change.Bucket {
 
 // Key merges two records of one access key. local may be nil.
 func Key(local, remote *change.Key) *change.Key { return later(local, remote) }
+
+// CheckStamps refuses a change that would not rank above what was never written:
+// one with a stamp whose time is not positive, or with a register that has none.
+// Attributes that were never set have none, nor has a bucket known only by its objects.
+func CheckStamps(c *change.Change) error {
+	var required, optional []*change.Stamp
+	for _, e := range c.Effects {
+		o := e.After
+		required = append(required, Register{Object: o, Removed: e.Removed}.Stamp())
+		optional = append(optional, e.Removed, o.GetTags().GetStamp(), o.GetAcl().GetStamp(), o.GetRetention().GetStamp(), o.GetLegalHold().GetStamp())
+	}
+	if b := c.BucketEffect.GetAfter(); b != nil {
+		optional = append(optional, b.Stamp, b.Cleared)
+		if !b.Removed {
+			required = append(required, b.Stamp)
+		}
+		for _, s := range b.Settings {
+			required = append(required, s.GetStamp())
+		}
+	}
+	if c.KeyEffect != nil {
+		required = append(required, c.KeyEffect.After.GetStamp())
+	}
+	if slices.Contains(required, nil) {
+		return errors.New("a record lacks its stamp")
+	}
+	if slices.ContainsFunc(append(required, optional...), func(s *change.Stamp) bool { return s != nil && s.Time <= 0 }) {
+		return errors.New("the time of a stamp is not above zero")
+	}
+	return nil
+}

@@ -65,7 +65,7 @@ func (x *sender) copyAll(ctx context.Context) error {
 			switch name := b.Bucket.Name; {
 			case name == from.Bucket:
 				err = x.copyBucket(ctx, *from, note)
-			case name > from.Bucket && x.peer.covers(name):
+			case name > from.Bucket && x.peer.covers(name) && x.state.copies(name):
 				err = x.copyBucket(ctx, place{Bucket: name, Table: op.Scan_VERSIONS}, note)
 			}
 			if err != nil {

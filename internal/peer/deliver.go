@@ -9,7 +9,7 @@ import (
 	"io"
 	"slices"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/feed"
@@ -18,16 +18,13 @@ import (
 	"github.com/tarn-store/tarn/internal/refusal"
 )
 
-// uploadRound is how long blobs are uploaded before their change is offered
-// again, which renews the receipts of those that have arrived.
-const uploadRound = 3 * time.Minute
-
 // deliver sends a batch until each of its changes is done, or the context ends.
 func (x *sender) deliver(ctx context.Context, batch []*parcel) {
-	number := batch[0].batch
+	number, flying := batch[0].batch, flights{}
+	defer flying.abandon(func(*parcel) bool { return true })
 	for backoff := (feed.Backoff{}); len(batch) > 0; {
 		var err error
-		if batch, err = x.attempt(ctx, batch); ctx.Err() != nil {
+		if batch, err = x.attempt(ctx, batch, flying); ctx.Err() != nil {
 			return
 		}
 		if x.state.report(number, err); err != nil {
@@ -60,7 +57,7 @@ func (x *sender) exchange(ctx context.Context, batch []*parcel) ([]*wire.Result,
 
 // attempt sends a batch once, supplies the bodies that it lacked, and returns
 // what must be sent again.
-func (x *sender) attempt(ctx context.Context, batch []*parcel) (rest []*parcel, failure error) {
+func (x *sender) attempt(ctx context.Context, batch []*parcel, flying flights) (rest []*parcel, failure error) {
 	results, base, err := x.exchange(ctx, batch)
 	if err != nil {
 		return batch, err
@@ -96,7 +93,8 @@ func (x *sender) attempt(ctx context.Context, batch []*parcel) (rest []*parcel, 
 	}
 	x.stream.Count(counts)
 	x.window.finish(done)
-	return rest, cmp.Or(x.supply(ctx, base, needs), failure)
+	flying.abandon(func(p *parcel) bool { return slices.Contains(done, p) })
+	return rest, cmp.Or(x.supply(ctx, base, needs, flying), failure)
 }
 
 func (x *sender) refusedBy(err error) error {
@@ -114,16 +112,18 @@ type need struct {
 	err  error
 }
 
+func (n *need) id() flightID { return flightID{n.parcel, string(n.body.Id)} }
+
 // lostBodyError is a failure to read a body at this site.
 type lostBodyError struct{ error }
 
 // supply uploads blobs to the node that asked for them, and adds their receipts
-// and the small bodies to their changes.
-func (x *sender) supply(ctx context.Context, base string, needs []need) (failure error) {
-	round, cancel := context.WithCancel(ctx)
+// and the small bodies to their changes. It returns after uploadRound at the
+// latest, and leaves the uploads that have not ended for the next call to wait on.
+func (x *sender) supply(ctx context.Context, base string, needs []need, flying flights) (failure error) {
+	round, cancel := context.WithTimeout(ctx, uploadRound)
 	defer cancel()
-	defer time.AfterFunc(uploadRound, cancel).Stop()
-	var uploading sync.WaitGroup
+	before := x.uploaded.Load()
 	for i := range needs {
 		n := &needs[i]
 		c := n.parcel.item.Change
@@ -143,17 +143,19 @@ func (x *sender) supply(ctx context.Context, base string, needs []need) (failure
 				n.err = lostBodyError{err}
 			}
 			n.data = content.Bytes()
-		default:
-			if n.err = x.uploads.Acquire(round, 1); n.err == nil {
-				uploading.Go(func() {
-					defer x.uploads.Release(1)
-					n.data, n.err = x.upload(round, base, c, n.body, n.lack.Offset)
-				})
-			}
+		case flying[n.id()] == nil && x.uploads.Acquire(round, 1) == nil:
+			body, u := n.body, uploadOf(c, n.body)
+			u.Offset = n.lack.Offset
+			flying.start(ctx, n.id(), func(ctx context.Context) ([]byte, error) {
+				defer x.uploads.Release(1)
+				return x.upload(ctx, base, u, body)
+			})
 		}
 	}
-	uploading.Wait()
 	for _, n := range needs {
+		if n.err == nil && n.body.Blob {
+			n.data, n.err = flying.await(round, n.id())
+		}
 		item := n.parcel.item
 		_, lost := errors.AsType[lostBodyError](n.err)
 		switch {
@@ -163,31 +165,32 @@ func (x *sender) supply(ctx context.Context, base string, needs []need) (failure
 			item.Change.Contents = append(item.Change.Contents, &change.Content{Id: n.body.Id, Data: n.data})
 		case lost:
 			failure = cmp.Or(failure, x.dropSuperseded(ctx, item.Change, n.body, n.err))
-		case round.Err() == nil:
+		case !errors.Is(n.err, errUnfinished):
 			failure = cmp.Or(failure, n.err)
+		case x.uploaded.Load() == before:
+			failure = cmp.Or(failure, fmt.Errorf("%s has taken no content for %s", base, uploadRound))
 		}
 	}
 	return failure
 }
 
-// upload sends a blob from an offset, and returns its receipt.
-func (x *sender) upload(ctx context.Context, base string, c *change.Change, body *change.Body, offset int64) ([]byte, error) {
-	u := uploadOf(c, body)
-	u.Offset = offset
+// upload sends a blob from its offset, and returns its receipt.
+func (x *sender) upload(ctx context.Context, base string, u *wire.Upload, body *change.Body) ([]byte, error) {
 	request, err := u.MarshalVT()
 	if err != nil {
 		return nil, err
 	}
-	p := &pieces{offset: offset, size: body.Size, read: func(w io.Writer, offset, length int64) error {
-		return x.cfg.Bodies.Read(ctx, w, c.Bucket, body, offset, length)
+	p := &pieces{offset: u.Offset, size: body.Size, sent: &x.uploaded, read: func(w io.Writer, offset, length int64) error {
+		return x.cfg.Bodies.Read(ctx, w, u.Bucket, body, offset, length)
 	}}
 	receipt, err := x.remote.callAt(ctx, base, callUpload, request, p.sealedBy)
 	if failed := p.stop(); failed != nil && ctx.Err() == nil {
 		return nil, lostBodyError{failed}
 	}
-	if refusal.CodeOf(err) == refusal.PreconditionFailed && offset > 0 {
+	if refusal.CodeOf(err) == refusal.PreconditionFailed && u.Offset > 0 {
 		// A proxy has led to another node than the one that has the beginning.
-		return x.upload(ctx, base, c, body, 0)
+		u.Offset = 0
+		return x.upload(ctx, base, u, body)
 	}
 	return receipt, err
 }
@@ -197,6 +200,7 @@ type pieces struct {
 	call         wire.Call
 	read         func(w io.Writer, offset, length int64) error
 	offset, size int64
+	sent         *atomic.Int64
 
 	// mu guards against the HTTP client, which may read after its call has ended.
 	mu      sync.Mutex
@@ -231,6 +235,7 @@ func (p *pieces) Read(buf []byte) (int, error) {
 	}
 	n := copy(buf, p.sealed)
 	p.sealed = p.sealed[n:]
+	p.sent.Add(int64(n))
 	return n, nil
 }
 

@@ -26,12 +26,19 @@ type greeting struct {
 	Nodes []string `json:"nodes"`
 	// SendsBack names its peer for the caller, if it has one.
 	SendsBack string `json:"sends_back,omitempty"`
-	// Linked says that it has had a peer, in either direction.
+	// Linked says that it has had a peer, in either direction, or may have had one in
+	// the history that a restore or a recovery lost.
 	Linked bool `json:"linked"`
 	// Pruned is its own horizon, and PeersPruned the latest that it has been told of.
 	Pruned      int64 `json:"pruned"`
 	PeersPruned int64 `json:"peers_pruned"`
 }
+
+// horizon is the latest prune that the site has made, taken part in, or inherited
+// with a copy. It has had the removals before that, and may not remember them.
+func (g greeting) horizon() int64 { return max(g.Pruned, g.PeersPruned) }
+
+func (g greeting) horizonText() string { return time.Unix(0, g.horizon()).UTC().Format(time.RFC3339) }
 
 func (s *Service) greeting(ctx context.Context, caller ids.Site) (greeting, error) {
 	g := greeting{Site: s.self, Nodes: s.nodeURLs()}
@@ -40,7 +47,7 @@ func (s *Service) greeting(ctx context.Context, caller ids.Site) (greeting, erro
 	}
 	system, err := s.scan(ctx, ids.SystemGroup, "", &op.Scan{Table: op.Scan_MARKS})
 	marks := system.GetMarks()
-	g.Linked, g.Pruned, g.PeersPruned = marks.GetKeepTombstones(), marks.GetPrunedBefore(), marks.GetPeersPrunedBefore()
+	g.Linked, g.Pruned, g.PeersPruned = marks.GetKeepTombstones() || s.self.Generation > 1, marks.GetPrunedBefore(), marks.GetPeersPrunedBefore()
 	return g, err
 }
 
@@ -61,11 +68,11 @@ func (s *Service) serveHello(ctx context.Context, c Call, _ none) (greeting, err
 // other forgot removals: what was deleted then would come back.
 func checkCurrent(a, b greeting) error {
 	for _, pair := range [][2]greeting{{a, b}, {b, a}} {
-		if stale, other := pair[0], pair[1]; stale.Linked && stale.PeersPruned < other.Pruned {
+		if stale, other := pair[0], pair[1]; stale.Linked && stale.horizon() < other.horizon() {
 			return refusal.New(refusal.Conflict,
-				"%s has forgotten what was deleted before %s, and %s was not its peer then or is from an older backup, "+
+				"%s or a peer of it has forgotten what was deleted before %s, and %s was not its peer then or is from an older backup, "+
 					"so deleted objects could come back: start %[3]s again empty, or accept that with --force",
-				other.Site.Name, time.Unix(0, other.Pruned).UTC().Format(time.RFC3339), stale.Site.Name)
+				other.Site.Name, other.horizonText(), stale.Site.Name)
 		}
 	}
 	return nil
@@ -143,7 +150,7 @@ func (s *Service) keepTombstones(ctx context.Context, other greeting) error {
 	if err := s.raise(ctx, &change.Marks{KeepTombstones: true}, ids.DataGroups(s.cfg.Site.Groups)...); err != nil {
 		return err
 	}
-	return s.raise(ctx, &change.Marks{KeepTombstones: true, PeersPrunedBefore: other.Pruned}, ids.SystemGroup)
+	return s.raise(ctx, &change.Marks{KeepTombstones: true, PeersPrunedBefore: other.horizon()}, ids.SystemGroup)
 }
 
 func (s *Service) raise(ctx context.Context, marks *change.Marks, groups ...string) error {

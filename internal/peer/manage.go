@@ -10,6 +10,7 @@ import (
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/config"
 	"github.com/tarn-store/tarn/internal/feed"
+	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/refusal"
 )
 
@@ -120,7 +121,7 @@ func (s *Service) Add(ctx context.Context, p client.NewPeer) error {
 }
 
 // Set changes what this site sends to a peer. One that comes to cover more
-// starts a new copy.
+// is sent a copy of that, and then goes on in the journal from where it was.
 func (s *Service) Set(ctx context.Context, name string, u client.PeerUpdate) error {
 	old, err := s.definition(ctx, name)
 	if err != nil {
@@ -139,16 +140,34 @@ func (s *Service) Set(ctx context.Context, name string, u client.PeerUpdate) err
 	if err := edit(&d); err != nil {
 		return err
 	}
+	gained, wider := d.beyond(old.filter)
+	if wider && !u.Force {
+		if err := s.checkNeverPruned(ctx, name); err != nil {
+			return err
+		}
+	}
 	gainsKeys := d.System && !old.System
 	if gainsKeys {
 		if err := s.allowKeys(ctx, d, u.Key); err != nil {
 			return err
 		}
 	}
-	if gainsKeys || d.exceeds(old.filter) {
-		return s.cfg.Feeds.Seek(ctx, feed.Peer, name, fromTheTop(), editing(edit))
+	// What was decided above holds only for the coverage that it was decided on.
+	editUnchanged := editing(func(d *definition) error {
+		if d.System != old.System || !slices.Equal(d.Buckets, old.Buckets) || !slices.Equal(d.Exclude, old.Exclude) {
+			return refusal.New(refusal.Conflict, "the peer %s was changed meanwhile: try again", name)
+		}
+		return edit(d)
+	})
+	if !gainsKeys && !wider {
+		return s.cfg.Feeds.Set(ctx, feed.Peer, name, editUnchanged)
 	}
-	return s.cfg.Feeds.Set(ctx, feed.Peer, name, editing(edit))
+	return s.cfg.Feeds.Extend(ctx, feed.Peer, name, fromTheTop(), editUnchanged, func(group string, progress []byte) []byte {
+		if wider && ids.IsDataGroup(group) {
+			return alsoCopying(progress, gained)
+		}
+		return progress
+	})
 }
 
 func update[T any](field, value *T) {

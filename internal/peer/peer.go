@@ -131,10 +131,14 @@ func (f filter) covers(bucket string) bool {
 	return (len(f.Buckets) == 0 || slices.Contains(f.Buckets, bucket)) && !slices.Contains(f.Exclude, bucket)
 }
 
-// exceeds reports whether f may cover a bucket that old does not.
-func (f filter) exceeds(old filter) bool {
-	gained := func(bucket string) bool { return f.covers(bucket) && !old.covers(bucket) }
-	return len(f.Buckets) == 0 && len(old.Buckets) > 0 || slices.ContainsFunc(slices.Concat(f.Buckets, old.Exclude), gained)
+// beyond returns a filter for the buckets that f covers and old does not, and
+// whether there can be any.
+func (f filter) beyond(old filter) (filter, bool) {
+	if len(f.Buckets) == 0 && len(old.Buckets) > 0 {
+		return filter{Exclude: slices.DeleteFunc(slices.Clone(old.Buckets), func(bucket string) bool { return !old.covers(bucket) })}, true
+	}
+	gained := slices.DeleteFunc(slices.Concat(f.Buckets, old.Exclude), func(bucket string) bool { return !f.covers(bucket) || old.covers(bucket) })
+	return filter{Buckets: gained}, len(gained) > 0
 }
 
 // key is an access key of another site.

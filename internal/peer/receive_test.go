@@ -125,7 +125,7 @@ func TestReceiptsAreRenewedAndCannotBeForged(t *testing.T) {
 	}
 }
 
-func TestFilterExceeds(t *testing.T) {
+func TestFilterBeyond(t *testing.T) {
 	all, one, allButOne := filter{}, filter{Buckets: []string{"one"}}, filter{Exclude: []string{"one"}}
 	both := filter{Buckets: []string{"one", "two"}}
 	for i, c := range []struct {
@@ -135,8 +135,14 @@ func TestFilterExceeds(t *testing.T) {
 		{all, all, false}, {one, all, false}, {allButOne, all, false}, {one, both, false},
 		{all, one, true}, {all, allButOne, true}, {both, one, true}, {one, allButOne, true}, {allButOne, one, true},
 	} {
-		if c.now.exceeds(c.old) != c.want {
+		gained, wider := c.now.beyond(c.old)
+		if wider != c.want {
 			t.Errorf("case %d: want %v", i, c.want)
+		}
+		for _, bucket := range []string{"one", "two", "three"} {
+			if wider && c.now.covers(bucket) && gained.covers(bucket) == c.old.covers(bucket) {
+				t.Errorf("case %d: %+v is wrong about %s", i, gained, bucket)
+			}
 		}
 	}
 }

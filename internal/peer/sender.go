@@ -37,7 +37,9 @@ type sender struct {
 	remote  *remote
 	window  *window
 	uploads *semaphore.Weighted
-	state   *standing
+	// uploaded counts the bytes of blobs that have left.
+	uploaded atomic.Int64
+	state    *standing
 }
 
 // Consume implements feed.Consumer.
@@ -49,7 +51,7 @@ func (s *Service) Consume(ctx context.Context, stream *feed.Stream) error {
 	if err := s.checkSelf(peer); err != nil {
 		return err
 	}
-	x := &sender{Service: s, stream: stream, peer: peer, remote: s.remote(peer), window: newWindow(), uploads: semaphore.NewWeighted(maxUploads)}
+	x := &sender{Service: s, stream: stream, peer: peer, remote: s.remote(peer), window: newWindow(), uploads: semaphore.NewWeighted(uploadsAt(peer.Bandwidth))}
 	if x.state, err = newStanding(stream, peer.filter); err != nil {
 		return err
 	}
@@ -134,7 +136,7 @@ func (x *sender) pushEntries(ctx context.Context, entries []feed.Entry) error {
 
 // push puts in the window what the peer needs of a change, if anything.
 func (x *sender) push(ctx context.Context, c *change.Change) (pushed bool, err error) {
-	if c.PassedThrough(uint64(x.peer.Site.ID)) || c.Bucket != "" && (!x.peer.covers(c.Bucket) || x.state.isStopped(c.Bucket)) {
+	if c.PassedThrough(uint64(x.peer.Site.ID), x.peer.Site.Generation) || c.Bucket != "" && (!x.peer.covers(c.Bucket) || x.state.isStopped(c.Bucket)) {
 		return false, nil
 	}
 	changes, err := x.outbound(c)

@@ -20,6 +20,8 @@ const maxStopped = 16
 type progress struct {
 	// Copy is where the first copy goes on, until that is done.
 	Copy *place `json:"copy,omitempty"`
+	// Only, unless empty, keeps the copy to the buckets that one of them covers.
+	Only []filter `json:"only,omitempty"`
 	// Stopped are buckets whose changes have been passed over, and that need a
 	// copy of their own.
 	Stopped []string `json:"stopped,omitempty"`
@@ -27,6 +29,22 @@ type progress struct {
 
 // fromTheTop starts a feed with a copy of everything.
 func fromTheTop() feed.Start { return feed.Start{Progress: toJSON(progress{Copy: new(place)})} }
+
+// maxOnlyBytes leaves room for the rest of a progress value.
+const maxOnlyBytes = 1 << 10
+
+// alsoCopying returns a progress value whose copy takes in more buckets.
+func alsoCopying(value []byte, gained filter) []byte {
+	var p progress
+	if len(value) > 0 && json.Unmarshal(value, &p) != nil {
+		return value // The stream fails on it, and says so.
+	}
+	copiesAll := p.Copy != nil && len(p.Only) == 0
+	if p.Copy, p.Only = new(place), append(p.Only, gained); copiesAll || len(toJSON(p.Only)) > maxOnlyBytes {
+		p.Only = nil
+	}
+	return toJSON(p)
+}
 
 // greeter stands for the watch among those who report; batches have their numbers.
 const greeter = 0
@@ -38,6 +56,7 @@ type standing struct {
 
 	mu   sync.Mutex
 	copy *place
+	only []filter
 	// stopped has why each bucket is stopped, or nil while it is being copied.
 	stopped  map[string]error
 	failures map[uint64]error
@@ -50,7 +69,7 @@ func newStanding(stream *feed.Stream, covered filter) (*standing, error) {
 	if len(stream.Progress) > 0 && json.Unmarshal(stream.Progress, &saved) != nil {
 		return nil, errors.New("the progress of the copy is unreadable: run `tarn peer resync`")
 	}
-	s := &standing{stream: stream, copy: saved.Copy, stopped: map[string]error{}, failures: map[uint64]error{}}
+	s := &standing{stream: stream, copy: saved.Copy, only: saved.Only, stopped: map[string]error{}, failures: map[uint64]error{}}
 	s.stop, s.onStop = context.WithCancel(context.Background())
 	for _, bucket := range saved.Stopped {
 		if covered.covers(bucket) {
@@ -65,12 +84,12 @@ func newStanding(stream *feed.Stream, covered filter) (*standing, error) {
 func (s *standing) save() {
 	var value []byte
 	if s.copy != nil || len(s.stopped) > 0 {
-		value = toJSON(progress{Copy: s.copy, Stopped: slices.Sorted(maps.Keys(s.stopped))})
+		value = toJSON(progress{Copy: s.copy, Only: s.only, Stopped: slices.Sorted(maps.Keys(s.stopped))})
 	}
 	if s.stream.SetProgress(value) != nil {
 		// Only an outsize version id does not fit. Without it, some tombstones are sent twice.
 		short := place{Bucket: s.copy.Bucket, Table: s.copy.Table}
-		_ = s.stream.SetProgress(toJSON(progress{Copy: &short, Stopped: slices.Sorted(maps.Keys(s.stopped))}))
+		_ = s.stream.SetProgress(toJSON(progress{Copy: &short, Only: s.only, Stopped: slices.Sorted(maps.Keys(s.stopped))}))
 	}
 }
 
@@ -108,11 +127,20 @@ func (s *standing) copyPlace() *place {
 	return s.copy
 }
 
+// copies reports whether a bucket is one for the copy that is being made.
+func (s *standing) copies(bucket string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.only) == 0 || slices.ContainsFunc(s.only, func(f filter) bool { return f.covers(bucket) })
+}
+
 // copied moves the first copy on, or ends it if at is nil.
 func (s *standing) copied(at *place) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.copy = at
+	if s.copy = at; at == nil {
+		s.only = nil
+	}
 	s.save()
 }
 

@@ -136,8 +136,19 @@ func (t *transfer) write(offset int64, piece []byte) error {
 		return err
 	}
 	t.offset.Add(int64(len(piece)))
-	t.expiry.Reset(transferLife)
 	return nil
+}
+
+// keptAlive is the body of an upload. Any byte of it puts off the transfer's
+// expiry, since on a slow link one piece can take longer than transferLife.
+type keptAlive struct {
+	body   io.Reader
+	expiry *time.Timer
+}
+
+func (k keptAlive) Read(buf []byte) (int, error) {
+	k.expiry.Reset(transferLife)
+	return k.body.Read(buf)
 }
 
 // serveUpload stages a blob, and replies with its receipt.
@@ -159,7 +170,7 @@ func (s *Service) serveUpload(c Call, call wire.Call, request []byte) (_ []byte,
 		return nil, errElsewhere()
 	}
 	for offset := u.Offset; offset < u.Size; {
-		piece, err := call.Open(partAt(offset), c.Body, int(min(pieceSize, u.Size-offset)))
+		piece, err := call.Open(partAt(offset), keptAlive{c.Body, t.expiry}, int(min(pieceSize, u.Size-offset)))
 		if err != nil {
 			return nil, unreadable(err)
 		}

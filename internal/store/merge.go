@@ -23,7 +23,7 @@ func (t *txn) merge(m *op.Merge) error {
 		return err
 	}
 	c := m.Change
-	if err := t.checkRemote(c); err != nil || c.PassedThrough(t.store.cfg.Site.Id) {
+	if err := t.checkRemote(c); err != nil || c.PassedThrough(t.store.cfg.Site.Id, t.store.cfg.Site.Generation) {
 		return err
 	}
 	t.change.Actor, t.change.Source, t.change.BucketOwner = c.Actor, c.Source, cmp.Or(c.BucketOwner, t.change.BucketOwner)
@@ -64,7 +64,7 @@ func (t *txn) checkRemote(c *change.Change) error {
 	if c == nil || len(c.Route) == 0 || c.Type == change.Type_NO_TYPE || c.Bucket != t.req.Bucket {
 		return refusal.New(refusal.InvalidArgument, "the peer's change lacks its type, route or bucket")
 	}
-	if err := c.Validate(); err != nil {
+	if err := cmp.Or(c.Validate(), merge.CheckStamps(c)); err != nil {
 		return refusal.New(refusal.InvalidArgument, "the peer's change is unsound: %v", err)
 	}
 	for _, e := range c.Effects {
@@ -223,7 +223,7 @@ func (t *txn) mergeEffect(c *change.Change, remote *change.Effect, bodies *local
 	if remote.After == nil {
 		incoming.Removed = remote.Removed
 	}
-	if local.Object != nil && local.Stamp().Site != incoming.Stamp().Site && local.Stamp().Compare(remote.Before.GetStamp()) != 0 {
+	if local.Object != nil && local.Stamp().GetSite() != incoming.Stamp().GetSite() && local.Stamp().Compare(remote.Before.GetStamp()) != 0 {
 		t.reply.Conflicts++
 	}
 	won := merge.Version(local, incoming)
