@@ -18,8 +18,10 @@ const (
 	// memTables is how many a state may have before writes stall.
 	memTables = 3
 	// retryPause keeps Pebble from retrying a failed flush or compaction in a hot loop.
-	retryPause = 100 * time.Millisecond
-	errNoSpace = syscall.ENOSPC
+	// maxOpenFiles is Pebble's default.
+	maxOpenFiles = 1000
+	retryPause   = 100 * time.Millisecond
+	errNoSpace   = syscall.ENOSPC
 )
 
 // Cache is the memory that a node's states share.

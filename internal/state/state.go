@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -64,6 +65,9 @@ type summary struct {
 type State struct {
 	opts Options
 	db   *pebble.DB
+	// files is ours so that it outlives a Close that fails. After a failed read
+	// Pebble may hold on to a file, and then panics on closing a cache of its own.
+	files *pebble.FileCache
 	// open is held shared by every user of db, since Pebble panics once closed.
 	open     sync.RWMutex
 	applying sync.Mutex
@@ -96,8 +100,12 @@ func Open(o Options) (*State, error) {
 	err := s.guard(func() (err error) {
 		options, compactions := s.pebbleOptions(), new(scheduler)
 		options.Experimental.CompactionScheduler = compactions
+		s.files = pebble.NewFileCache(runtime.GOMAXPROCS(0), pebble.FileCacheSize(maxOpenFiles))
+		options.FileCache = s.files
 		if s.db, err = pebble.Open(o.Dir, options); err == nil {
 			compactions.start()
+		} else {
+			s.files.Unref()
 		}
 		return err
 	})
@@ -135,7 +143,11 @@ func (s *State) Close() error {
 	s.end()
 	err := s.guard(func() error {
 		s.open.Lock() // For good: see enter.
-		return s.db.Close()
+		if err := s.db.Close(); err != nil {
+			return err
+		}
+		s.files.Unref()
+		return nil
 	})
 	if sound && disk.IsFull(err) {
 		return nil // A flush was waiting for room, and has been given up.

@@ -1,0 +1,62 @@
+package state_test
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/disk/disktest"
+	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/state"
+)
+
+func TestAStateClosesWhicheverOperationFailed(t *testing.T) {
+	whole, noise := disktest.New(), rand.NewChaCha8([32]byte{})
+	f := open(t, whole, "/s")
+	var bodies []*change.Body
+	for i := range 12 {
+		body, data := &change.Body{Id: binary.BigEndian.AppendUint64(make([]byte, 8), uint64(i+1)), Size: 50_000}, make([]byte, 50_000)
+		_, _ = noise.Read(data) // It never fails.
+		o := object(int64(i+1), body)
+		bodies = append(bodies, body)
+		f.apply(&change.Change{Effects: []*change.Effect{put(fmt.Sprint(i), o, nil)}, Contents: []*change.Content{{Id: body.Id, Data: data}}})
+		if i%3 > 0 {
+			f.apply(effects(remove(fmt.Sprint(i), o)))
+		}
+		if i%4 == 3 {
+			f.must(f.Flush())
+		}
+	}
+	for at := int64(1); ; at++ {
+		fsys := whole.Crash(nil)
+		s, err := state.Open(state.Options{FS: fsys, Dir: "/s"})
+		f.must(err)
+		var seen atomic.Int64
+		fsys.SetHook(func(op disktest.Op, _ string) error {
+			if (op == disktest.OpRead || op == disktest.OpOpen || op == disktest.OpStat) && seen.Add(1) >= at {
+				return syscall.EIO
+			}
+			return nil
+		})
+		for _, b := range bodies {
+			_, _ = s.Body(b)
+		}
+		_ = s.Snapshot(func(v state.View) error {
+			_, err := v.ListVersions("b", &op.ListVersions{List: &op.List{Limit: 100}})
+			return err
+		})
+		_, _ = s.Sweep(s.Position().Txid, nil)
+		if err := s.Close(); err != nil && strings.Contains(err.Error(), "leaked") {
+			t.Errorf("failing from %d: %v", at, err)
+		}
+		if seen.Load() < at {
+			t.Log(at)
+			return
+		}
+	}
+}
