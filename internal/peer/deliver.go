@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/disk"
 	"github.com/tarn-store/tarn/internal/feed"
 	"github.com/tarn-store/tarn/internal/op"
 	"github.com/tarn-store/tarn/internal/peer/wire"
@@ -114,8 +115,17 @@ type need struct {
 
 func (n *need) id() flightID { return flightID{n.parcel, string(n.body.Id)} }
 
-// lostBodyError is a failure to read a body at this site.
+// lostBodyError says that this site has no sound copy of a body.
 type lostBodyError struct{ error }
+
+// readFailure tells a lost body from one that may be read later, and whose
+// change must therefore not be skipped.
+func readFailure(bucket, key string, err error) error {
+	if errors.Is(err, disk.ErrDamaged) || refusal.CodeOf(err) == refusal.NoSuchKey {
+		return lostBodyError{err}
+	}
+	return fmt.Errorf("%s/%s cannot be read here for now: %w", bucket, key, err)
+}
 
 // supply uploads blobs to the node that asked for them, and adds their receipts
 // and the small bodies to their changes. It returns after uploadRound at the
@@ -140,7 +150,7 @@ func (x *sender) supply(ctx context.Context, base string, needs []need, flying f
 		case !n.body.Blob:
 			content := bytes.NewBuffer(make([]byte, 0, n.body.Size))
 			if err := x.cfg.Bodies.Read(ctx, content, c.Bucket, n.body, 0, n.body.Size); err != nil {
-				n.err = lostBodyError{err}
+				n.err = readFailure(c.Bucket, c.Effects[0].Key, err)
 			}
 			n.data = content.Bytes()
 		case flying[n.id()] == nil && x.uploads.Acquire(round, 1) == nil:
@@ -185,7 +195,7 @@ func (x *sender) upload(ctx context.Context, base string, u *wire.Upload, body *
 	}}
 	receipt, err := x.remote.callAt(ctx, base, callUpload, request, p.sealedBy)
 	if failed := p.stop(); failed != nil && ctx.Err() == nil {
-		return nil, lostBodyError{failed}
+		return nil, readFailure(u.Bucket, u.Key, failed)
 	}
 	if refusal.CodeOf(err) == refusal.PreconditionFailed && u.Offset > 0 {
 		// A proxy has led to another node than the one that has the beginning.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/disk/disktest"
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/node"
 	"github.com/tarn-store/tarn/internal/nodetest"
@@ -186,6 +188,28 @@ func TestLostBodyHoldsUpOnlyUntilItIsReplaced(t *testing.T) {
 	testkit.Eventually(t, "the other key", func() bool { return len(b.data().Keys()) == 1 })
 	a.data().Put("lost", []byte("found"))
 	converge(a, b)
+}
+
+func TestABodyThatCannotBeReadForNowIsNotSkipped(t *testing.T) {
+	t.Parallel()
+	a, b := pair(t)
+	a.pause(b)
+	a.data().Put("key", noise(200<<10))
+	a.data().Put("key", []byte("newer"))
+	a.Disk().SetHook(func(op disktest.Op, name string) error {
+		if op == disktest.OpRead && strings.HasPrefix(name, "/data/blobs/") {
+			return syscall.EIO
+		}
+		return nil
+	})
+	before := journaled(t, b.Endpoint)
+	a.resume(b)
+	a.awaitFailing(b, "data/key cannot be read here for now")
+	a.Disk().SetHook(nil)
+	converge(a, b)
+	if arrived := journaled(t, b.Endpoint) - before; arrived != 2 {
+		t.Errorf("%d of 2 changes arrived", arrived)
+	}
 }
 
 // removeFiles removes the blobs below a directory.
