@@ -55,7 +55,6 @@ func TestAStateClosesWhicheverOperationFailed(t *testing.T) {
 			t.Errorf("failing from %d: %v", at, err)
 		}
 		if seen.Load() < at {
-			t.Log(at)
 			return
 		}
 	}

@@ -3,10 +3,13 @@ package state
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"path/filepath"
 	"strings"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-store/tarn/internal/disk"
@@ -22,6 +25,26 @@ type pebbleFS struct {
 // Lock takes none, since the node holds one on the whole data directory and
 // tools must change nothing.
 func (pebbleFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
+
+// Open checks a file of bodies, since Pebble panics at one that is missing or
+// has a damaged footer. The error must not be one that it knows as corruption.
+func (f pebbleFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
+	file, err := f.FS.Open(name, options...)
+	if !strings.HasSuffix(name, ".blob") {
+		return file, err
+	}
+	if err == nil {
+		if _, err = readBodies(file); err == nil {
+			return file, nil
+		}
+		_ = file.Close()
+	}
+	if pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist) {
+		f.s.damaged(name, err)
+		err = fmt.Errorf("%s is %w: %s", name, disk.ErrDamaged, err.Error())
+	}
+	return nil, err
+}
 
 func (f pebbleFS) OpenDir(name string) (vfs.File, error) {
 	dir, err := f.FS.OpenDir(name)

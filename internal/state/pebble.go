@@ -84,7 +84,7 @@ func (s *State) pebbleOptions() *pebble.Options {
 func (s *State) backgroundError(err error) {
 	if disk.IsFull(err) {
 		s.diskFull.Notify()
-	} else if !pebble.IsCorruptionError(err) && !errors.Is(err, errCalledOff) {
+	} else if !pebble.IsCorruptionError(err) && !errors.Is(err, disk.ErrDamaged) && !errors.Is(err, errCalledOff) {
 		s.halt(err)
 	}
 	time.Sleep(retryPause)

@@ -52,6 +52,15 @@ func (s *State) garbageRatio() float64 {
 	return 0.2
 }
 
+// readBodies checks the footer of a file of bodies, which stays the caller's to close.
+func readBodies(file disk.File) (*blob.FileReader, error) {
+	readable, err := sstable.NewSimpleReadable(file)
+	if err != nil {
+		return nil, err
+	}
+	return blob.NewFileReader(context.Background(), readable, blob.FileReaderOptions{})
+}
+
 // verifyBodies checks the checksum of every block in a file of bodies.
 func verifyBodies(fsys disk.FS, name string) error {
 	// The index block's layout, which is part of a stored format.
@@ -61,12 +70,8 @@ func verifyBodies(fsys disk.FS, name string) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	readable, err := sstable.NewSimpleReadable(file)
-	if err != nil {
-		return err
-	}
 	ctx := context.Background()
-	r, err := blob.NewFileReader(ctx, readable, blob.FileReaderOptions{})
+	r, err := readBodies(file)
 	if err != nil {
 		return err
 	}

@@ -143,13 +143,16 @@ func TestADamagedBodyIsNeverServed(t *testing.T) {
 	}
 	f.apply(&change.Change{Contents: []*change.Content{{Id: body.Id, Data: data}}})
 	f.must(f.Flush())
-	fsys = fsys.Crash(nil)
-	names, err := fsys.List("/s")
-	f.must(err)
-	f.must(fsys.Flip("/s/"+names[slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, ".blob") })], 100))
-	f = open(t, fsys, "/s")
-	if got, err := f.Body(body); !errors.Is(err, disk.ErrDamaged) || f.Damage() == 0 {
-		t.Errorf("got %d bytes and %v, with %d counted", len(got), err, f.Damage())
+	// A value, the index and the footer.
+	for _, offset := range []int64{100, -50, -20, -1} {
+		copied := fsys.Crash(nil)
+		names, err := copied.List("/s")
+		f.must(err)
+		f.must(copied.Flip("/s/"+names[slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, ".blob") })], offset))
+		f := open(t, copied, "/s")
+		if got, err := f.Body(body); !errors.Is(err, disk.ErrDamaged) || f.Damage() == 0 {
+			t.Errorf("byte %d: got %d bytes and %v, with %d counted", offset, len(got), err, f.Damage())
+		}
 	}
 }
 
