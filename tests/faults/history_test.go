@@ -71,7 +71,7 @@ func (w *world) checkHistories() {
 				continue
 			case code == "" || code == refusal.NoSuchKey || code == refusal.PreconditionFailed:
 			case s.sink.txidOf(r) != 0:
-				o.Output, o.Return = refusal.Code(""), math.MaxInt64
+				o.Output, o.Return = refusal.Code(""), max(s.overtaken(r), o.Call)
 			default:
 				continue
 			}
@@ -81,6 +81,18 @@ func (w *world) checkHistories() {
 			w.t.Fatalf("promises 1 and 2: the history of %s is not linearizable (%s):\n%s", s.name, result, s.aroundFault(model, operations))
 		}
 	}
+}
+
+// overtaken returns when a later entry than a request's was first acknowledged.
+// The request had taken effect by then, which spares the checker most of its search.
+func (s *site) overtaken(r *request) int64 {
+	first, txid := int64(math.MaxInt64), s.sink.txidOf(r)
+	for _, other := range s.requests {
+		if other.bucket == r.bucket && other.err == nil && other.txid > txid {
+			first = min(first, int64(other.answer))
+		}
+	}
+	return first
 }
 
 // aroundFault lists the requests near the end of the longest order that works.

@@ -245,7 +245,10 @@ func (w *world) checkSpaceIsFreed() {
 
 func (w *world) leftovers() error {
 	for _, m := range w.members {
-		if blobs := filesUnder(m.Disk(), "/data/blobs"); len(blobs) > 0 {
+		blobs := filesUnder(m.Disk(), "/data/blobs")
+		// A peer's broken upload is kept for some real minutes, in case it is resumed.
+		maps.DeleteFunc(blobs, func(name string, _ int64) bool { return len(w.sites) > 1 && path.Dir(name) == "/data/blobs/tmp" })
+		if len(blobs) > 0 {
 			return fmt.Errorf("%s has %v", m.name, blobs)
 		}
 		for _, r := range m.Replicas().All() {
