@@ -67,8 +67,9 @@ func describe(v version, h http.Header) (*change.Object, error) {
 	return o, nil
 }
 
-// attributes is describe with what takes further requests: tags and grants.
-func (b *bucket) attributes(ctx context.Context, v version, h http.Header) (o *change.Object, grants []*change.Grant, err error) {
+// attributes is describe with what takes further requests: tags and grants. h is
+// from the reply to a request of that method.
+func (b *bucket) attributes(ctx context.Context, v version, method string, h http.Header) (o *change.Object, grants []*change.Grant, err error) {
 	if o, err = describe(v, h); err != nil {
 		return nil, nil, err
 	}
@@ -78,14 +79,8 @@ func (b *bucket) attributes(ctx context.Context, v version, h http.Header) (o *c
 	if h.Get("X-Amz-Missing-Meta") != "" {
 		b.warnOnce(v, "it has metadata that the source cannot send")
 	}
-	if count := h.Get("X-Amz-Tagging-Count"); count != "" && count != "0" {
-		data, err := b.subresource(ctx, v, "tagging")
-		if o.Tags = new(change.Tags); err == nil {
-			o.Tags.Tags, err = s3xml.ParseTagging(data, limit.ObjectTags)
-		}
-		if err != nil {
-			return nil, nil, fmt.Errorf("reading its tags: %w", err)
-		}
+	if o.Tags, err = b.tags(ctx, v, h, method); err != nil {
+		return nil, nil, err
 	}
 	if !b.hasACLs() {
 		return o, nil, nil
@@ -102,8 +97,33 @@ func (b *bucket) attributes(ctx context.Context, v version, h http.Header) (o *c
 	case len(grants) > 0 && b.record.PublicAccessBlock().GetBlockPublicAcls():
 		b.warnOnce(v, "its public ACL was not carried, since the bucket blocks those")
 		grants = nil
+	case len(grants) > 0 && b.unguarded:
+		b.warnOnce(v, "its public ACL was not carried, since the bucket's policy or public access block was not")
+		grants = nil
 	}
 	return o, grants, nil
+}
+
+// tags returns nil if the source does not tell. Some stores count tags only in
+// the reply to a GET, so the silence of a HEAD does not mean that there are none.
+func (b *bucket) tags(ctx context.Context, v version, h http.Header, method string) (*change.Tags, error) {
+	tags, count := new(change.Tags), h.Get("X-Amz-Tagging-Count")
+	if count == "0" || count == "" && method == http.MethodGet {
+		return tags, nil
+	}
+	data, err := b.subresource(ctx, v, "tagging")
+	if err == nil {
+		tags.Tags, err = s3xml.ParseTagging(data, limit.ObjectTags)
+	}
+	switch {
+	case err == nil:
+		return tags, nil
+	case count != "" || isPassing(err):
+		return nil, fmt.Errorf("reading its tags: %w", err)
+	case !unsupported(err):
+		b.warnOnce(v, "its tags could not be read, so any that it has were not carried")
+	}
+	return nil, nil
 }
 
 func (b *bucket) hasACLs() bool {
@@ -119,7 +139,8 @@ func (b *bucket) subresource(ctx context.Context, v version, name string) ([]byt
 // refresh brings over what can change in a version that is already here.
 func (b *bucket) refresh(ctx context.Context, v version) (err error) {
 	var updates []*op.Request
-	if !v.marker && !b.options.Quick {
+	// Even a quick run takes back the public grants that an earlier one carried.
+	if !v.marker && (!b.options.Quick || b.unguarded && b.hasACLs()) {
 		if updates, err = b.updates(ctx, v); err != nil {
 			return explain(err)
 		}
@@ -145,7 +166,7 @@ func (b *bucket) updates(ctx context.Context, v version) (updates []*op.Request,
 	if err != nil {
 		return nil, err
 	}
-	want, grants, err := b.attributes(ctx, v, h)
+	want, grants, err := b.attributes(ctx, v, http.MethodHead, h)
 	if err != nil {
 		return nil, err
 	}
@@ -154,7 +175,7 @@ func (b *bucket) updates(ctx context.Context, v version) (updates []*op.Request,
 		return nil, err
 	}
 	have := reply.Object
-	if tags := want.Tags.GetTags(); !change.SameTags(tags, have.Tags.GetTags()) {
+	if tags := want.Tags.GetTags(); want.Tags != nil && !change.SameTags(tags, have.Tags.GetTags()) {
 		updates = append(updates, &op.Request{Op: &op.Request_SetTags{SetTags: &op.SetTags{Tags: tags, Delete: len(tags) == 0}}})
 	}
 	if acl := aclOf(have.Owner, grants); b.hasACLs() && !change.SameGrants(acl.Grants, have.Grants()) {

@@ -26,6 +26,9 @@ type bucket struct {
 	// are settled before the workers start.
 	versioned bool
 	noACLs    bool
+	// unguarded says that the source's policy or public access block is not in
+	// force here, so that a public grant could open what those kept closed.
+	unguarded bool
 	record    *change.Bucket
 	warned    sync.Map
 }

@@ -96,10 +96,13 @@ func (b *bucket) fetch(ctx context.Context, v version) (draft, error) {
 }
 
 // begin returns a draft without content.
-func (b *bucket) begin(ctx context.Context, v version, h http.Header) (draft, error) {
-	o, grants, err := b.attributes(ctx, v, h)
+func (b *bucket) begin(ctx context.Context, v version, method string, h http.Header) (draft, error) {
+	o, grants, err := b.attributes(ctx, v, method, h)
 	if err != nil {
 		return draft{}, err
+	}
+	if len(o.Tags.GetTags()) == 0 {
+		o.Tags = nil
 	}
 	d := draft{Put: &op.Put{Object: o}, opaque: !md5ETag.MatchString(v.etag)}
 	if len(grants) > 0 {
@@ -121,7 +124,7 @@ func (b *bucket) fetchWhole(ctx context.Context, v version) (draft, error) {
 	if resp.ContentLength >= 0 && resp.ContentLength != v.size {
 		return draft{}, fmt.Errorf("the source lists %d bytes and sends %d", v.size, resp.ContentLength)
 	}
-	d, err := b.begin(ctx, v, resp.Header)
+	d, err := b.begin(ctx, v, http.MethodGet, resp.Header)
 	if err != nil {
 		return d, err
 	}

@@ -21,7 +21,7 @@ func (b *bucket) fetchParts(ctx context.Context, v version) (d draft, err error)
 	if err != nil {
 		return d, err
 	}
-	if d, err = b.begin(ctx, v, h); err != nil {
+	if d, err = b.begin(ctx, v, http.MethodHead, h); err != nil {
 		return d, err
 	}
 	o := d.Object

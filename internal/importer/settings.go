@@ -2,17 +2,22 @@ package importer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/xml"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/tarn-store/tarn/internal/access"
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/policy"
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/s3api/limit"
 	"github.com/tarn-store/tarn/internal/s3api/s3xml"
@@ -137,10 +142,11 @@ func (b *bucket) prepare(ctx context.Context) error {
 	if len(versioning.ExcludedPrefixes) > 0 || versioning.ExcludeFolders {
 		b.warn("its exclusions from versioning were not carried: every key is versioned here")
 	}
-	for _, s := range earlySettings() {
-		if err := b.carry(ctx, s); err != nil {
-			return err
-		}
+	if err := b.carry(ctx, earlySettings()...); err != nil {
+		return err
+	}
+	if b.unguarded && access.IsPublic(b.record) {
+		b.fail(version{}, errors.New("a policy or ACL that it already had here makes it public, without the source's restrictions: correct or delete that"))
 	}
 	for _, name := range []string{"notification", "replication", "encryption", "website", "logging"} {
 		if data, err := b.fetchSetting(ctx, name); err != nil {
@@ -176,31 +182,89 @@ func unsupported(err error) bool {
 	return slices.Contains([]int{http.StatusMethodNotAllowed, http.StatusNotImplemented}, statusOf(err))
 }
 
+// reading is a setting as the source has it, or why that is not known.
+type reading struct {
+	setting
+	want *change.Setting
+	err  error
+}
+
+// guards reports whether the setting can take away what a public grant gives.
+func (s setting) guards() bool {
+	return s.kind == change.Setting_POLICY || s.kind == change.Setting_PUBLIC_ACCESS_BLOCK
+}
+
 // carry returns an error only for a fault. A setting that is refused, there or
-// here, is a warning.
-func (b *bucket) carry(ctx context.Context, s setting) error {
-	want, have := &change.Setting{Kind: s.kind}, &change.Setting{Kind: s.kind}
-	if old := b.record.Setting(s.kind); old != nil {
+// here, is a warning. All are read before any is set, since one that cannot be
+// read may have restricted the others.
+func (b *bucket) carry(ctx context.Context, settings ...setting) error {
+	var readings []reading
+	for _, s := range settings {
+		want := &change.Setting{Kind: s.kind}
+		data, err := b.fetchSetting(ctx, s.name)
+		if data != nil {
+			err = s.parse(b, data, want)
+		}
+		if isPassing(err) || ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
+		}
+		b.unguarded = b.unguarded || err != nil && s.guards()
+		readings = append(readings, reading{s, want, err})
+	}
+	for _, r := range readings {
+		if err := b.apply(ctx, r); isPassing(err) || ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
+		} else if err != nil {
+			b.warn("its %s setting was not carried: %v", r.name, err)
+			b.unguarded = b.unguarded || r.guards()
+		}
+	}
+	return nil
+}
+
+// apply returns why a setting was not carried, if it was not.
+func (b *bucket) apply(ctx context.Context, r reading) error {
+	if r.err != nil {
+		return r.err
+	}
+	if len(r.want.Policy) > 0 {
+		if err := b.vetPolicy(r.want.Policy); err != nil {
+			return err
+		}
+	}
+	withheld := b.unguarded && r.want.Acl != nil
+	if withheld {
+		b.warn("its public ACL was not carried, since its policy or public access block was not")
+		r.want.Acl = nil
+	}
+	have := &change.Setting{Kind: r.kind}
+	if old := b.record.Setting(r.kind); old != nil {
 		have = old.CloneVT()
 		if have.Stamp = nil; have.Acl != nil {
 			have.Acl.Stamp = nil
 		}
 	}
-	data, err := b.fetchSetting(ctx, s.name)
-	if data != nil {
-		err = s.parse(b, data, want)
-	}
 	switch {
-	case err != nil || proto.Equal(want, have):
-	case proto.Equal(want, &change.Setting{Kind: s.kind}) && !b.options.Delete:
-		b.warn("it has a %s setting here and none at the source; --delete would remove it", s.name)
+	case proto.Equal(r.want, have):
+	case proto.Equal(r.want, &change.Setting{Kind: r.kind}) && !b.options.Delete && !withheld:
+		b.warn("it has a %s setting here and none at the source; --delete would remove it", r.name)
 	default:
-		err = b.configure(ctx, want)
+		return b.configure(ctx, r.want)
 	}
-	if isPassing(err) || ctx.Err() != nil {
+	return nil
+}
+
+// vetPolicy looks for what a policy may allow here that it did not at the source.
+func (b *bucket) vetPolicy(document []byte) error {
+	p, err := policy.ParseBucket(document, b.name)
+	if err != nil {
 		return err
-	} else if err != nil {
-		b.warn("its %s setting was not carried: %v", s.name, err)
+	}
+	if b.unguarded && p.IsPublic() {
+		return errors.New("it is public, and the public access block that may restrict it is not known")
+	}
+	if names := p.Accounts(); len(names) > 0 {
+		b.warn("its policy names %.300s: here that is whichever account has the name, now or later", strings.Join(names, ", "))
 	}
 	return nil
 }

@@ -91,6 +91,16 @@ func (s *statement) conditionsHold(r *Request) (bool, error) {
 	return true, nil
 }
 
+// Accounts returns those that the policy names as principals, sorted.
+func (p *Policy) Accounts() []string {
+	var names []string
+	for i := range p.statements {
+		names = append(names, p.statements[i].accounts...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // IsPublic reports whether a bucket policy is public as AWS defines it: some
 // statement allows everyone, and no condition of it ties the caller to fixed
 // accounts or addresses. Deny statements are not weighed.
