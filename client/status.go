@@ -45,15 +45,16 @@ type NodeStatus struct {
 	Disk *DiskUse `json:"disk,omitempty"`
 }
 
-// DiskUse is the size of a node's volume, and what Tarn holds on it.
+// DiskUse is the size of a node's volume, and what Tarn holds on it. The live,
+// history and feed bytes do not overlap.
 type DiskUse struct {
 	TotalBytes int64 `json:"total_bytes"`
 	FreeBytes  int64 `json:"free_bytes"`
 	// LiveBytes is what objects and open uploads need.
 	LiveBytes int64 `json:"live_bytes"`
-	// HistoryBytes is what is kept for going back in time.
+	// HistoryBytes is what is kept for going back in time, other than FeedBytes.
 	HistoryBytes int64 `json:"history_bytes"`
-	// FeedBytes is what is kept only because a feed has yet to send it.
+	// FeedBytes is the journal that the slowest feed has yet to send.
 	FeedBytes int64 `json:"feed_bytes"`
 }
 

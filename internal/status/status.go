@@ -165,9 +165,7 @@ func (s *Service) addNodes(out *client.Status, all survey) {
 		out.Site.Redundant = out.Site.Redundant && status.SafeToStop
 		if r := all[n.ID]; r != nil {
 			status.Alive, status.Version, status.DamageFound, status.Unrepaired, status.Disk = true, r.Version, r.DamageFound, r.Unrepaired, &r.Disk
-			for _, f := range out.Feeds {
-				r.Disk.FeedBytes = max(r.Disk.FeedBytes, f.HeldBytes)
-			}
+			splitHistory(&r.Disk, out.Feeds)
 			for _, w := range r.Warnings {
 				out.Warnings = append(out.Warnings, n.Name+": "+w)
 			}
@@ -181,6 +179,15 @@ func (s *Service) addNodes(out *client.Status, all survey) {
 	if len(nodes) > 1 && !out.Site.Redundant {
 		out.Warnings = append(out.Warnings, "the site is not redundant: a group needs three voters, all up, to survive losing one")
 	}
+}
+
+// splitHistory takes what the slowest feed holds out of a node's history, so
+// that no byte is counted twice.
+func splitHistory(d *client.DiskUse, feeds []client.FeedStatus) {
+	for _, f := range feeds {
+		d.FeedBytes = max(d.FeedBytes, min(f.HeldBytes, d.HistoryBytes))
+	}
+	d.HistoryBytes -= d.FeedBytes
 }
 
 func (s *Service) addGroups(out *client.Status, all survey) {

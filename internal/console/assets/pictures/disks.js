@@ -17,8 +17,7 @@ function row({ name, disk }) {
   const used = [{ label: "Used", size: disk.total_bytes - disk.free_bytes, series: "series0" }];
   const parts = [
     { label: "Live", size: disk.live_bytes, series: "series1" },
-    // What a feed holds is history too, and is shown once.
-    { label: "History", size: Math.max(0, disk.history_bytes - disk.feed_bytes), series: "series2" },
+    { label: "History", size: disk.history_bytes, series: "series2" },
     { label: "Feeds", size: disk.feed_bytes, series: "series3" },
   ];
   const held = sum(parts, (part) => part.size);
