@@ -287,3 +287,17 @@ func BenchmarkSmallObject(b *testing.B) {
 		})
 	}
 }
+
+func TestSTSIsNotImplementedAndIAMNotAllowed(t *testing.T) {
+	for form, want := range map[string]int{
+		"Action=AssumeRole&Version=2011-06-15":                http.StatusNotImplemented,
+		"WebIdentityToken=x&Action=AssumeRoleWithWebIdentity": http.StatusNotImplemented,
+		"Action=GetCallerIdentity":                            http.StatusNotImplemented,
+		"Action=ListRoles&Version=2010-05-08":                 http.StatusMethodNotAllowed,
+		"%zz":                                                 http.StatusMethodNotAllowed,
+	} {
+		if w := answer(new(script).handler(), httptest.NewRequest(http.MethodPost, "/", strings.NewReader(form))); w.Code != want {
+			t.Errorf("%s: got %d, want %d", form, w.Code, want)
+		}
+	}
+}

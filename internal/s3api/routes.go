@@ -175,6 +175,8 @@ func (t routeTable) find(c *call) (*Route, error) {
 		return route, nil
 	case key.selector != "":
 		return nil, refusal.New(refusal.NotImplemented, "%.16s %s?%s is not supported.", key.method, key.path, key.selector)
+	case key.method == http.MethodPost && key.path == servicePath && c.callsSTS():
+		return nil, refusal.New(refusal.NotImplemented, "STS is not supported. For a key that expires, use tarn key create --expires.")
 	default:
 		return nil, refusal.New(refusal.MethodNotAllowed, "The specified method is not allowed against this resource. Only the S3 API is served here, not IAM or STS.")
 	}
