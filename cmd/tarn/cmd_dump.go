@@ -36,6 +36,9 @@ func (a *app) dumping(cmd *cobra.Command, run func(*archive.Archive, dump.Filter
 	flags.StringVar(&f.Bucket, "bucket", "", "only this `BUCKET`")
 	flags.StringVar(&f.Key, "key", "", "only this `KEY`")
 	flags.StringVar(&f.Prefix, "prefix", "", "only keys that start with this `PREFIX`")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		return refuseEmpty(cmd, "group", "bucket", "key", "prefix")
+	}
 	return a.offline(cmd, func(dir string) error {
 		if f.ToTxid != 0 && f.FromTxid > f.ToTxid || !f.Until.IsZero() && f.Since.After(f.Until) {
 			return usagef("the range ends before it starts")

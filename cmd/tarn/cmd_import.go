@@ -25,12 +25,12 @@ cut over. It names what it could not carry, and exits with 1 if any object faile
 		Example: `  TARN_PEER_ACCESS_KEY=... TARN_PEER_SECRET_KEY=... tarn import https://minio.example.com:9000
   tarn import https://s3.eu-west-1.amazonaws.com --bucket photos --delete`,
 		Args: takes("URL"),
-		PreRunE: func(_ *cobra.Command, args []string) error {
+		PreRunE: func(cmd *cobra.Command, args []string) error {
 			options.URL = args[0]
 			if err := importer.Check(options); err != nil {
 				return usageError{err}
 			}
-			return nil
+			return refuseEmpty(cmd, "bucket")
 		},
 		RunE: a.online(func(ctx context.Context, c *client.Client, _ []string) error { return a.runImport(ctx, c, options) }),
 	}

@@ -122,8 +122,10 @@ Without --bucket or --all-buckets, the listener gets what buckets route to
 arn:tarn:sqs::NAME:TYPE. The sink need not be up: events wait for it.`,
 		Example: `  tarn listener add hook http://127.0.0.1:8080/events --bucket photos --suffix .jpg
   tarn listener add index kafka://broker:9092/objects --all-buckets --from start --exactly-once`,
-		Args:    takes("NAME", "URL"),
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return errors.Join(refuseEmpty(cmd, "bucket"), l.finish()) },
+		Args: takes("NAME", "URL"),
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			return errors.Join(refuseEmpty(cmd, "bucket", "prefix", "suffix", "events"), l.finish())
+		},
 		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error {
 			l.Name, l.URL = args[0], strings.TrimSpace(args[1])
 			added, err := c.AddListener(ctx, client.NewListener{Listener: l.Listener, From: from})

@@ -69,7 +69,7 @@ else it is the caller's. It is used once, to mint a key that can only replicate.
 		Example: `  tarn peer add west https://west.example.com:9000 --two-way --with-keys
   tarn peer add vault http://10.0.0.9:9000 --bucket invoices --bandwidth 20MiB/s`,
 		Args:    takes("NAME", "URL"),
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return refuseEmpty(cmd, "bucket") },
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return refuseEmpty(cmd, "bucket", "exclude") },
 		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) (err error) {
 			p.Name, p.URL, p.Buckets, p.Exclude = args[0], args[1], bareBuckets(p.Buckets), bareBuckets(p.Exclude)
 			if p.Key, err = a.peerKey(); err != nil {

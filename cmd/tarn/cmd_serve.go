@@ -50,10 +50,14 @@ the first start makes one and keeps it in the data directory.`,
 		for _, warning := range warnings {
 			log.Warn(warning)
 		}
+		cfg := node.Config{Config: settings, Logger: log}
+		if err := node.CheckDeclared(cfg); err != nil {
+			return usageError{err}
+		}
 		if check {
 			return a.print(map[string]bool{"valid": true}, func(p *printer) { p.line("The settings are valid.") })
 		}
-		return a.serve(cmd.Context(), node.Config{Config: settings, Logger: log})
+		return a.serve(cmd.Context(), cfg)
 	}
 	return cmd
 }

@@ -33,7 +33,8 @@ if changes were deleted before it read them, it reports a gap and exits with 1.`
 		Example: `  tarn watch s3://photos/2026/
   tarn watch --from 10m --no-follow --json
   tarn watch --format ledger --from start`,
-		Args: takes("[s3://BUCKET[/PREFIX]]"),
+		Args:    takes("[s3://BUCKET[/PREFIX]]"),
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return refuseEmpty(cmd, "suffix", "events") },
 		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error {
 			if len(args) > 0 {
 				w.options.Bucket, w.options.Prefix, _ = strings.Cut(strings.TrimPrefix(args[0], "s3://"), "/")

@@ -95,14 +95,23 @@ func (k Keys) put(ctx context.Context, caller *op.Caller, put *op.PutKey) error 
 	return err
 }
 
-// record checks a key, and returns it as it is stored.
-func (k Keys) record(spec client.KeySpec) (*change.Key, error) {
+// CheckKey refuses a key that no site would take.
+func CheckKey(spec client.KeySpec) error {
 	if !accountPattern.MatchString(spec.Account) || spec.Account == policy.Anonymous {
-		return nil, refusal.New(refusal.InvalidArgument,
+		return refusal.New(refusal.InvalidArgument,
 			"%q cannot name an account: use up to 64 letters, digits and . _ @ + -, other than %q", spec.Account, policy.Anonymous)
 	}
 	if err := (config.Credentials{AccessKey: spec.AccessKey, SecretKey: config.Secret(spec.SecretKey)}).Validate(); err != nil {
-		return nil, refusal.New(refusal.InvalidArgument, "%v", err)
+		return refusal.New(refusal.InvalidArgument, "%v", err)
+	}
+	_, err := scopeOf(spec.KeyScope)
+	return err
+}
+
+// record checks a key, and returns it as it is stored.
+func (k Keys) record(spec client.KeySpec) (*change.Key, error) {
+	if err := CheckKey(spec); err != nil {
+		return nil, err
 	}
 	if spec.AccessKey == k.RootAccessKey {
 		return nil, refusal.New(refusal.Conflict, "%q is the root key", spec.AccessKey)

@@ -224,3 +224,18 @@ func FuzzFile(f *testing.F) {
 		}
 	})
 }
+
+func TestAnEmptyLimitIsRefused(t *testing.T) {
+	for entry, lines := range map[string][]string{
+		"keys":      {`buckets = []`, `buckets = [""]`, `bucket = " , "`, `prefix = ""`, `policy = ""`, `policy = " "`},
+		"listeners": {`buckets = []`, `prefix = ""`, `suffix = ""`, `events = []`},
+		"peers":     {`buckets = []`, `exclude = ""`},
+	} {
+		for _, line := range lines {
+			_, _, err := load(nil, "--config", write(t, t.TempDir(), "tarn.toml", "[["+entry+"]]\n"+line))
+			if err == nil || !strings.Contains(err.Error(), errEmptyLimit.Error()) {
+				t.Errorf("%s with %s: got %v", entry, line, err)
+			}
+		}
+	}
+}

@@ -50,6 +50,7 @@ func (k *Key) bind(f *pflag.FlagSet) {
 	bindContent(f, &k.Policy, "policy")
 	date := func(text string) (time.Time, error) { return units.ParseDate(text, time.Local) }
 	f.Var(units.NewFlag(&k.Expires, "TIME", date, time.Time.String), "expires", "")
+	markLimits(f, "prefix", "policy")
 }
 
 // Listener is a [[listeners]] table, with the arguments of tarn listener add.
@@ -85,6 +86,7 @@ func (l *Listener) bind(f *pflag.FlagSet) {
 	f.Var(units.SizeFlag(&l.MaxBacklog), "max-backlog", "")
 	f.Var(options{target: &l.Options}, "options", "")
 	f.Var(options{target: &l.Options, fromFiles: true}, "option-files", "")
+	markLimits(f, "prefix", "suffix", "events")
 }
 
 // Peer is a [[peers]] table, with the arguments of tarn peer add. Its
@@ -109,6 +111,7 @@ func (p *Peer) bind(f *pflag.FlagSet) {
 	f.Var(switchFlag(&p.WithKeys), "with-keys", "")
 	bindBuckets(f, &p.Buckets)
 	f.Var(wordsFlag(&p.Exclude), "exclude", "")
+	markLimits(f, "exclude")
 	f.Var(units.RateFlag(&p.Bandwidth), "bandwidth", "")
 	f.Var(units.SizeFlag(&p.MaxBacklog), "max-backlog", "")
 }
@@ -122,4 +125,15 @@ func (c *Credentials) bind(f *pflag.FlagSet) {
 func bindBuckets(f *pflag.FlagSet, target *[]string) {
 	f.Var(wordsFlag(target), "buckets", "")
 	f.Var(wordsFlag(target), "bucket", "")
+	markLimits(f, "buckets", "bucket")
+}
+
+const limitAnnotation = "limit"
+
+// markLimits names the settings that narrow an entry. Those cannot be empty, or
+// an unset variable in a template would silently lift a limit.
+func markLimits(f *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		f.Lookup(name).Annotations = map[string][]string{limitAnnotation: nil}
+	}
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/tarn-store/tarn/internal/units"
 )
 
+var errEmptyLimit = errors.New("it is empty; to set no such limit, leave it out")
+
 // table is a TOML table as the library gives it.
 type table = map[string]any
 
@@ -147,13 +149,21 @@ func (f file) set(flag *pflag.Flag, value any) error {
 		}
 		values = items
 	}
+	_, isLimit := flag.Annotations[limitAnnotation]
+	if isLimit && len(values) == 0 {
+		return errEmptyLimit
+	}
 	for _, value := range values {
 		text, err := scalar(value)
 		if err != nil {
 			return err
 		}
-		if _, exact := flag.Value.(verbatim); !exact {
+		_, exact := flag.Value.(verbatim)
+		if !exact {
 			text = strings.TrimSpace(text)
+		}
+		if isLimit && (text == "" || !exact && strings.TrimSpace(strings.ReplaceAll(text, ",", "")) == "") {
+			return errEmptyLimit
 		}
 		if kind := flag.Value.Type(); kind == "FILE" || kind == "DIR" {
 			text = f.resolve(text)

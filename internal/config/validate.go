@@ -60,8 +60,8 @@ func (c *Config) Validate() error {
 	return errors.Join(v...)
 }
 
-// validateDeclared checks what can be known without a site. The rest is
-// checked as each thing is made, by the rules of its command.
+// validateDeclared checks that entries are complete and distinct. Package
+// declare checks each by the rules of its command.
 func (c *Config) validateDeclared(v *problems) {
 	for i, b := range c.Buckets {
 		v.need(b.Name != "", "bucket %d needs a name", i+1)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/events"
@@ -26,6 +27,17 @@ const (
 type credentials struct {
 	URL     string            `json:"url"`
 	Options map[string]string `json:"options,omitempty"`
+}
+
+// Check refuses a listener that Add would refuse at any site with these drivers.
+func Check(l client.Listener, from string, drivers map[string]listener.Driver, now time.Time) error {
+	if err := feed.CheckName(l.Name); err != nil {
+		return err
+	}
+	if _, err := ParseStart(from, now); err != nil {
+		return err
+	}
+	return (&Service{cfg: Config{Drivers: drivers}}).encode(l, new(feed.Spec))
 }
 
 // encode checks a listener and puts it in a feed's spec.

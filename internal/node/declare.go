@@ -7,7 +7,12 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/tarn-store/tarn/client"
+	"github.com/tarn-store/tarn/internal/admin"
 	"github.com/tarn-store/tarn/internal/declare"
+	"github.com/tarn-store/tarn/internal/listeners"
+	"github.com/tarn-store/tarn/internal/peer"
+	"github.com/tarn-store/tarn/internal/store"
 	"github.com/tarn-store/tarn/internal/wake"
 )
 
@@ -17,6 +22,16 @@ const (
 )
 
 var errDeclaring = errors.New("the buckets and keys in this node's settings are not made yet")
+
+// CheckDeclared reports the declared entries that are wrong in themselves,
+// without starting a node.
+func CheckDeclared(cfg Config) error {
+	cfg.setDefaults()
+	return declare.Check(cfg.Config, declare.Rules{
+		BucketName: store.CheckBucketName, Key: admin.CheckKey, Peer: peer.Check,
+		Listener: func(l client.Listener, from string) error { return listeners.Check(l, from, cfg.drivers(), cfg.Now()) },
+	})
+}
 
 // applyDeclared works in the background, since in a cluster it needs the others.
 func (n *Node) applyDeclared(context.Context) error {

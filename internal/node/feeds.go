@@ -12,6 +12,7 @@ import (
 	"github.com/tarn-store/tarn/internal/replica"
 	"github.com/tarn-store/tarn/internal/retention"
 	"github.com/tarn-store/tarn/internal/watch"
+	"github.com/tarn-store/tarn/listener"
 )
 
 // feedParts are the readers of the journal, and the cleaner that waits for them.
@@ -29,9 +30,7 @@ func (n *Node) openFeeds(context.Context) error {
 		Self: n.id.Node, Era: s.Generation, DataGroups: s.Groups, Secret: n.id.Secret,
 		Store: n.coord, Journals: journals, Network: n.transport, Others: n.others, Now: n.cfg.Now, Logger: n.log,
 	})
-	drivers := builtin.Drivers(n.cfg.Dial, n.cfg.PluginDir)
-	maps.Copy(drivers, n.cfg.Sinks)
-	f.listeners = listeners.New(listeners.Config{Site: s.ID, Region: n.cfg.Region, Feeds: f.manager, Drivers: drivers, Now: n.cfg.Now, Logger: n.log})
+	f.listeners = listeners.New(listeners.Config{Site: s.ID, Region: n.cfg.Region, Feeds: f.manager, Drivers: n.cfg.drivers(), Now: n.cfg.Now, Logger: n.log})
 	f.watches = watch.New(watch.Config{
 		Site: s.ID, Era: s.Generation, DataGroups: s.Groups, Region: n.cfg.Region,
 		Feeds: f.manager, Journals: journals, Network: n.transport, Others: n.others,
@@ -48,6 +47,12 @@ func (n *Node) openFeeds(context.Context) error {
 		admin.Watch{Service: f.watches, Doer: n.router, CheckKey: n.checkKey, Now: n.cfg.Now},
 	)
 	return n.registry.Register(f.manager.Metrics())
+}
+
+func (c *Config) drivers() map[string]listener.Driver {
+	drivers := builtin.Drivers(c.Dial, c.PluginDir)
+	maps.Copy(drivers, c.Sinks)
+	return drivers
 }
 
 func (n *Node) runFeeds(context.Context) error {

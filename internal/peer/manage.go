@@ -23,6 +23,16 @@ const (
 
 var bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
 
+// Check refuses a declared peer whose settings are unsound, without calling it.
+func Check(p config.Peer) error {
+	if err := feed.CheckName(p.Name); err != nil {
+		return err
+	}
+	var d definition
+	d.URL, d.Buckets, d.Exclude, d.Bandwidth, d.MaxBacklog = p.URL, p.Buckets, p.Exclude, p.Bandwidth, p.MaxBacklog
+	return d.check()
+}
+
 // check refuses unsound settings, and brings their URLs into the usual form.
 func (d *definition) check() (err error) {
 	for _, u := range []*string{&d.URL, &d.ReverseURL} {

@@ -15,7 +15,8 @@ import (
 
 var bucketName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$`)
 
-func checkBucketName(name string) error {
+// CheckBucketName refuses what cannot name a bucket.
+func CheckBucketName(name string) error {
 	_, notAddress := netip.ParseAddr(name)
 	if len(name) < 3 || len(name) > 63 || !bucketName.MatchString(name) || notAddress == nil || strings.HasPrefix(name, "xn--") {
 		return refusal.New(refusal.InvalidBucketName,
@@ -35,7 +36,7 @@ func checkText(record proto.Message) error {
 
 func (t *txn) makeBucket(m *op.MakeBucket) error {
 	caller, old := t.req.Caller, t.bucket.Record
-	if err := checkBucketName(t.req.Bucket); err != nil {
+	if err := CheckBucketName(t.req.Bucket); err != nil {
 		return err
 	}
 	switch {

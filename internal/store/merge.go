@@ -82,7 +82,7 @@ func (t *txn) checkRemote(c *change.Change) error {
 	if c.KeyEffect != nil {
 		return checkText(c)
 	}
-	if err := checkBucketName(c.Bucket); err != nil {
+	if err := CheckBucketName(c.Bucket); err != nil {
 		return err
 	}
 	local, remote := t.bucket.Record, c.BucketEffect.GetAfter()
