@@ -35,7 +35,7 @@ func (f pebbleFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error)
 	}
 	if err == nil {
 		if _, err = readBodies(file); err == nil {
-			return file, nil
+			return bodiesFile{file, name, f.s}, nil
 		}
 		_ = file.Close()
 	}

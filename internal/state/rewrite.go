@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -23,9 +24,34 @@ import (
 // runs. A flush that gets it too tries again.
 var errCalledOff = errors.New("a rewrite of damaged bodies is being called off")
 
+// heldFile is the file that is being rewritten, in memory.
+type heldFile struct {
+	name    string
+	content *bytes.Reader
+}
+
+// bodiesFile cannot fail a read during its rewrite, at which Pebble panics too.
+type bodiesFile struct {
+	disk.File
+	name string
+	s    *State
+}
+
+func (f bodiesFile) ReadAt(p []byte, offset int64) (int, error) {
+	if held := f.s.rewriting.Load(); held != nil && held.name == f.name {
+		return held.content.ReadAt(p, offset)
+	}
+	return f.File.ReadAt(p, offset)
+}
+
 func (s *State) beforeRewrite(info pebble.BlobFileRewriteInfo) {
 	name := filepath.Join(s.opts.Dir, info.Input.DiskFileNum.String()+".blob")
-	if err := verifyBodies(s.opts.FS, name); pebble.IsCorruptionError(err) {
+	content, err := disk.ReadFile(s.opts.FS, name)
+	if err == nil {
+		s.rewriting.Store(&heldFile{name, bytes.NewReader(content)})
+		err = verifyBodies(s.opts.FS, name)
+	}
+	if pebble.IsCorruptionError(err) {
 		s.damaged(name, err)
 		s.noRewrites.Store(true)
 		s.callingOff.Store(true)
@@ -39,6 +65,7 @@ func (s *State) beforeRewrite(info pebble.BlobFileRewriteInfo) {
 // closing that, so the state must not go on.
 func (s *State) afterRewrite(info pebble.BlobFileRewriteInfo) {
 	s.callingOff.Store(false)
+	s.rewriting.Store(nil)
 	if info.Err != nil && !errors.Is(info.Err, pebble.ErrCancelledCompaction) {
 		s.backgroundError(info.Err)
 	}

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -16,9 +17,11 @@ import (
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
+var errMidway = errors.New("reads fail once the rewrite has begun")
+
 // A file of bodies is rewritten once most of them have been swept.
 func TestAFailedRewriteOfBodiesDoesNotPanic(t *testing.T) {
-	for _, fault := range []error{syscall.EIO, disk.ErrDamaged} {
+	for _, fault := range []error{syscall.EIO, disk.ErrDamaged, errMidway} {
 		t.Run(fault.Error(), func(t *testing.T) {
 			t.Parallel()
 			fsys, noise := disktest.New(), rand.NewChaCha8([32]byte{})
@@ -39,23 +42,30 @@ func TestAFailedRewriteOfBodiesDoesNotPanic(t *testing.T) {
 			names, err := fsys.List("/s")
 			f.must(err)
 			bodies := "/s/" + names[slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, ".blob") })]
+			var begun, gone atomic.Bool
 			if errors.Is(fault, disk.ErrDamaged) {
 				f.must(fsys.Flip(bodies, 150_000))
 			} else {
 				fsys.SetHook(func(op disktest.Op, name string) error {
-					if op == disktest.OpRead && name == bodies {
+					switch {
+					case op == disktest.OpCreate && strings.HasSuffix(name, ".blob"):
+						begun.Store(true)
+					case op == disktest.OpRemove && name == bodies:
+						gone.Store(true)
+					case op == disktest.OpRead && name == bodies && (begun.Load() || !errors.Is(fault, errMidway)):
 						return fault
 					}
 					return nil
 				})
 			}
-			_, _ = f.Sweep(f.Position().Txid, nil) // The rewrite may start at once.
+			_, _ = f.Body(objects[0].Parts[0].Body) // This opens the file.
+			_, _ = f.Sweep(f.Position().Txid, nil)  // The rewrite may start at once.
 			testkit.Eventually(t, "a rewrite", func() bool {
 				_ = f.Flush() // Pebble then looks for work.
-				return f.Broken().Err() != nil || f.Damage() > 0
+				return f.Broken().Err() != nil || f.Damage() > 0 || gone.Load()
 			})
-			if errors.Is(fault, disk.ErrDamaged) {
-				// The state goes on, and serves the rest of that file.
+			if !errors.Is(fault, syscall.EIO) {
+				// The state goes on, and serves the bodies that are sound.
 				_, err = f.Body(objects[0].Parts[0].Body)
 				f.apply(&change.Change{Contents: []*change.Content{{Id: make([]byte, 16), Data: make([]byte, 8192)}}})
 				f.must(errors.Join(err, f.Flush(), f.Close()))

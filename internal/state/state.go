@@ -85,6 +85,7 @@ type State struct {
 	// noRewrites is set once a file of bodies has been found damaged, and
 	// callingOff until the rewrite of that file has failed.
 	noRewrites, callingOff atomic.Bool
+	rewriting              atomic.Pointer[heldFile]
 	// swept counts the bytes that Sweep has deleted and not yet compacted away.
 	swept atomic.Int64
 }
