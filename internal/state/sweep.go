@@ -158,13 +158,13 @@ func (s *State) forget(table byte, stale func(value []byte) (bool, error)) (err 
 
 // erase commits the deletions that f makes.
 func (s *State) erase(f func(View, *writer) error) error {
-	return s.use(func() error {
+	return s.Read(func(v View) error {
 		w := &writer{batch: s.db.NewIndexedBatch()}
-		defer func() { _ = w.batch.Close() }()
-		if err := firstError(f(View{s, s.db}, w), w.err); err != nil || w.batch.Empty() {
-			return err
+		if err := firstError(f(v, w), w.err); err != nil || w.batch.Empty() {
+			return errors.Join(err, w.batch.Close())
 		}
-		return w.batch.Commit(pebble.NoSync)
+		// Only this can stall. f stays out of it, or it could outlive its caller.
+		return s.use(func() error { return errors.Join(w.batch.Commit(pebble.NoSync), w.batch.Close()) })
 	})
 }
 
