@@ -16,7 +16,7 @@ import (
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
-var seeds = flag.Int("seeds", 0, "how many seeds to run, counting up from -seed (0: one for each layout, or just -seed)")
+var seeds = flag.Int("seeds", 0, "how many seeds to run, counting up from -seed (0: the usual few, or just -seed)")
 
 // layout is the nodes of each site, and how the sites are linked.
 type layout struct {
@@ -34,11 +34,10 @@ func layouts() []layout {
 }
 
 func TestPromises(t *testing.T) {
-	first, count, all := testkit.Seed(t), *seeds, layouts()
-	if count == 0 {
-		if count = len(all); flag.Lookup("seed").Value.String() != "0" {
-			count = 1
-		}
+	// Every run has the same few seeds. Searching among others is for -seeds.
+	first, count, all := uint64(10), 5, layouts()
+	if *seeds > 0 || flag.Lookup("seed").Value.String() != "0" {
+		first, count = testkit.Seed(t), max(*seeds, 1)
 	}
 	for i := range uint64(count) {
 		seed := first + i

@@ -77,7 +77,8 @@ func TestDamageToADataDirectory(t *testing.T) {
 	damageEachFile(t, n.Disk(), dataDir, want, func(name string, removed bool) bool {
 		// A node does without these, and the live state is made of the images' files.
 		optional := strings.HasSuffix(name, "/seen_txid") || name == dataDir+"/facts"
-		return !strings.Contains(name, "/state/") && !strings.HasSuffix(name, "LOCK") && (!removed || !optional)
+		empty := strings.HasSuffix(name, "LOCK") || strings.HasPrefix(name, dataDir+"/ballast_")
+		return !strings.Contains(name, "/state/") && !empty && (!removed || !optional)
 	})
 }
 
