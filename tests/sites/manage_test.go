@@ -249,9 +249,7 @@ func TestPruneKeepsAnOlderBackupOut(t *testing.T) {
 	converge(a, b)
 	check(t, prune())
 
-	a.restoreFrom(a.backUp())
-	a.resync(b)
-	a.Config.Data = "/data"
+	newer := a.backUp()
 	a.restoreFrom(older)
 	for _, way := range [][2]*site{{a, b}, {b, a}} {
 		_, err := way[0].Admin().ResyncPeer(t.Context(), way[1].name, client.Resync{})
@@ -261,6 +259,11 @@ func TestPruneKeepsAnOlderBackupOut(t *testing.T) {
 	must(a.Admin().ResyncPeer(t.Context(), "b", client.Resync{Force: true}))
 	a.wait(b)
 	wantKeys(t, b.data(), "k")
+
+	// Last, since this one has the tombstone, and would teach it to b again.
+	a.Config.Data = "/data"
+	a.restoreFrom(newer)
+	a.resync(b)
 }
 
 func TestOverrunPeerRecoversByAResync(t *testing.T) {
