@@ -134,7 +134,7 @@ func (f *FS) retry(name string, do func() error) error {
 		if !disk.IsFull(err) || i == spare {
 			return err
 		}
-		if f.FS.Remove(f.piece(i)) == nil {
+		if f.Remove(f.piece(i)) == nil {
 			f.log.Warn("the disk is full, so space that was set aside is given up", "file", f.piece(i))
 			f.whole.Store(false)
 			f.dropped.Ring()

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -110,7 +111,7 @@ func (l *loader) step(ctx context.Context, via http.RoundTripper, rng *rand.Rand
 		l.slowed.Add(1)
 		return nil
 	case err != nil || resp.StatusCode != want:
-		return fmt.Errorf("%s %s: %s %.300q (%v), want %d", method, url, resp.Status, body, err, want)
+		return errors.Join(fmt.Errorf("%s %s: %s %.300q, want %d", method, url, resp.Status, body, want), err)
 	case method == "PUT" || method == "DELETE":
 		l.stored[key] = content
 	case method == "GET" && req.URL.RawQuery == "" && want == http.StatusOK && !bytes.Equal(body, l.stored[key]):
