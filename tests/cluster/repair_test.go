@@ -59,9 +59,10 @@ func TestReadsAndScrubsRepairBlobs(t *testing.T) {
 	scrub(0, 0)
 
 	// Three different blobs: a node that is asked for a bad one repairs it at once,
-	// perhaps before its own scrub gets there.
-	must(t, c.Nodes[0].Disk().Flip(files[2], 5000))
-	must(t, c.Nodes[1].Disk().Remove(files[1]))
+	// perhaps before its own scrub gets there. None is removed, since a node that
+	// is still checking its journal would fetch that by itself.
+	must(t, c.Nodes[0].Disk().Flip(files[1], 5000))
+	must(t, reader.Disk().Flip(files[2], 5000))
 	must(t, c.Nodes[2].Disk().Flip(files[0], 5000))
 	scrub(3, 3)
 	scrub(0, 0)
