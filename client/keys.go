@@ -8,8 +8,9 @@ import (
 
 // KeyScope narrows what a key may do. The zero value narrows nothing.
 type KeyScope struct {
-	// Buckets, if any, are all that the key has, whoever owns them.
-	Buckets []string `json:"buckets,omitempty"`
+	// Buckets, unless nil, are all that the key has, whoever owns them. A list
+	// that is empty but not nil is refused.
+	Buckets []string `json:"buckets,omitzero"`
 	// Prefix limits the key to objects whose names start so.
 	Prefix   string `json:"prefix,omitempty"`
 	ReadOnly bool   `json:"read_only,omitempty"`

@@ -132,7 +132,11 @@ func (k Keys) record(spec client.KeySpec) (*change.Key, error) {
 
 // scopeOf returns nil for no limits, which is what makes a key of root's a root key.
 func scopeOf(s client.KeyScope) (*change.Scope, error) {
-	if len(s.Buckets) == 0 && s.Prefix == "" && !s.ReadOnly && s.Policy == "" {
+	if s.Buckets != nil && len(s.Buckets) == 0 {
+		// Whoever computed a list and got none did not mean a key for every bucket.
+		return nil, refusal.New(refusal.InvalidArgument, "the list of buckets is empty; name at least one, or leave it out to set no such limit")
+	}
+	if s.Buckets == nil && s.Prefix == "" && !s.ReadOnly && s.Policy == "" {
 		return nil, nil
 	}
 	for _, bucket := range s.Buckets {

@@ -100,6 +100,21 @@ func TestEveryRouteOfANodeTurnsAwayAllButItsCallers(t *testing.T) {
 	}
 }
 
+func TestAnEmptyListOfBucketsMakesNoKey(t *testing.T) {
+	root := nodetest.Start(t).Admin()
+	for _, scope := range []client.KeyScope{{Buckets: []string{}}, {Buckets: []string{}, ReadOnly: true}} {
+		_, err := root.CreateKey(t.Context(), client.KeySpec{Account: change.RootAccount, KeyScope: scope})
+		if !client.HasCode(err, client.CodeInvalidArgument) || !strings.Contains(err.Error(), "the list of buckets is empty") {
+			t.Errorf("%+v gives %v", scope, err)
+		}
+	}
+	_, err := root.CreateKey(t.Context(), client.KeySpec{Account: "alice"})
+	succeed(t, err)
+	if keys, err := root.Keys(t.Context()); err != nil || len(keys) != 1 || keys[0].Buckets != nil {
+		t.Errorf("want only alice's key, without a list of buckets: %+v, %v", keys, err)
+	}
+}
+
 func TestNoSecretIsShownOrStoredInTheClear(t *testing.T) {
 	const secret = "hunter2-hunter2"
 	dir := t.TempDir()

@@ -32,7 +32,9 @@ function create(refresh) {
     ],
     action: "Create key",
     async submit({ buckets, expires, ...spec }) {
-      const key = await call("POST", "keys", { ...spec, buckets: parseList(buckets), expires: expires ? new Date(expires) : undefined });
+      const key = await call("POST", "keys", {
+        ...spec, buckets: buckets ? parseList(buckets) : undefined, expires: expires ? new Date(expires) : undefined,
+      });
       setTimeout(reveal, 0, key); // Once this dialog has closed and given the focus back.
       refresh();
     },
