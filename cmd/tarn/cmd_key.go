@@ -112,6 +112,10 @@ func (a *app) keyRemoveCommand() *cobra.Command {
 		Use:     "remove ACCESS_KEY",
 		Aliases: []string{"rm"},
 		Short:   "Remove a key; its account keeps what it owns",
+		Long: `Remove a key. Its account keeps what it owns.
+
+A key that a node's config file declares comes back when that node next starts,
+so delete its entry too.`,
 		Args:    takes("ACCESS_KEY"),
 		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.RemoveKey(ctx, args[0]); err != nil {

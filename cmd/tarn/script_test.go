@@ -99,8 +99,8 @@ func get(ts *testscript.TestScript, args []string) error {
 	return err
 }
 
-// callS3 is s3 mb BUCKET, s3 put BUCKET/KEY TEXT, s3 get BUCKET/KEY or s3 rm
-// BUCKET/KEY. It signs with the AWS_* variables, else with the root key.
+// callS3 is s3 mb|rb BUCKET, s3 put BUCKET/KEY TEXT, or s3 get|rm BUCKET/KEY.
+// It signs with the AWS_* variables, else with the root key.
 func callS3(t *testing.T, ts *testscript.TestScript, args []string) (err error) {
 	key := config.Credentials{AccessKey: ts.Getenv("AWS_ACCESS_KEY_ID"), SecretKey: config.Secret(ts.Getenv("AWS_SECRET_ACCESS_KEY"))}
 	if key.AccessKey == "" {
@@ -115,6 +115,8 @@ func callS3(t *testing.T, ts *testscript.TestScript, args []string) (err error) 
 	switch bucket, name, _ := strings.Cut(args[1], "/"); args[0] {
 	case "mb":
 		return s3.MakeBucket(ctx, bucket, minio.MakeBucketOptions{})
+	case "rb":
+		return s3.RemoveBucket(ctx, bucket)
 	case "put":
 		_, err := s3.Client.PutObject(ctx, bucket, name, strings.NewReader(args[2]), int64(len(args[2])), minio.PutObjectOptions{})
 		return err
