@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -24,7 +25,7 @@ func TestTheCommandReferenceIsCurrent(t *testing.T) {
 	fmt.Fprintf(&b, "# Commands\n\n<!-- Written by: go test ./cmd/tarn -run Reference -update -->\n\n%s\n\n", prose(root.Long))
 	b.WriteString("| Command | Does |\n|---|---|\n")
 	for _, cmd := range root.Commands() {
-		fmt.Fprintf(&b, "| [`%s`](#tarn-%[1]s) | %s |\n", cmd.Name(), cmd.Short)
+		fmt.Fprintf(&b, "| [`%s`](#%s) | %s |\n", cmd.Name(), anchor(title(cmd)), cmd.Short)
 	}
 	b.WriteString("\nEvery command takes:\n")
 	writeFlags(&b, root.PersistentFlags())
@@ -43,8 +44,15 @@ func TestTheCommandReferenceIsCurrent(t *testing.T) {
 	}
 }
 
+func title(cmd *cobra.Command) string { return strings.TrimSuffix(cmd.UseLine(), " [flags]") }
+
+// anchor is the fragment that links to a Markdown heading.
+func anchor(heading string) string {
+	return strings.ReplaceAll(regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading), ""), " ", "-")
+}
+
 func writeCommand(b *strings.Builder, cmd *cobra.Command, heading string) {
-	fmt.Fprintf(b, "\n%s %s\n\n", heading, strings.TrimSuffix(cmd.UseLine(), " [flags]"))
+	fmt.Fprintf(b, "\n%s %s\n\n", heading, title(cmd))
 	if cmd.Name() == "completion" {
 		b.WriteString("Print a completion script for `bash`, `zsh`, `fish` or `powershell`.\n\n```sh\nsource <(tarn completion bash)\n```\n")
 		return
