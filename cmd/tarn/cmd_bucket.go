@@ -70,8 +70,3 @@ pass the limit is refused, and nothing is deleted. A SIZE of 0 or none lifts it.
 		}),
 	}
 }
-
-// bareBucket takes s3://photos/ for photos.
-func bareBucket(arg string) string {
-	return strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(arg), "s3://"), "/")
-}

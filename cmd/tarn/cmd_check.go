@@ -7,32 +7,12 @@ import (
 
 	"github.com/tarn-store/tarn/internal/archive"
 	"github.com/tarn-store/tarn/internal/check"
-	"github.com/tarn-store/tarn/internal/config"
 	"github.com/tarn-store/tarn/internal/disk"
 	"github.com/tarn-store/tarn/internal/units"
 )
 
 // maxHolders bounds the objects shown for one file. The JSON has them all.
 const maxHolders = 20
-
-// offline makes the RunE of a command that reads a data directory or a backup.
-// It gives the command a --data of its own, which stands for no key.
-func (a *app) offline(cmd *cobra.Command, run func(dir string) error) *cobra.Command {
-	var dir string
-	cmd.Flags().StringVar(&dir, "data", "", "a data `DIR` or a backup (default TARN_DATA, else ./tarn-data)")
-	cmd.Args = takes()
-	cmd.RunE = func(*cobra.Command, []string) error {
-		if dir == "" {
-			local, err := config.Peek(a.env)
-			if err != nil {
-				return err
-			}
-			dir = local.Data
-		}
-		return run(dir)
-	}
-	return cmd
-}
 
 func (a *app) checkCommand() *cobra.Command {
 	cmd := &cobra.Command{

@@ -76,16 +76,6 @@ may, unless flags narrow it; it must then pass every limit given.`,
 	return cmd
 }
 
-// refuseEmpty keeps an unset shell variable from silently lifting a limit.
-func refuseEmpty(cmd *cobra.Command, names ...string) error {
-	for _, name := range names {
-		if flag := cmd.Flag(name); flag.Changed && (flag.Value.String() == "" || flag.Value.String() == "[]") {
-			return usagef("--%s is empty; to set no such limit, leave it out", name)
-		}
-	}
-	return nil
-}
-
 func (a *app) keyListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "list",
@@ -116,7 +106,7 @@ func (a *app) keyRemoveCommand() *cobra.Command {
 
 A key that a node's config file declares comes back when that node next starts,
 so delete its entry too.`,
-		Args:    takes("ACCESS_KEY"),
+		Args: takes("ACCESS_KEY"),
 		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.RemoveKey(ctx, args[0]); err != nil {
 				return err

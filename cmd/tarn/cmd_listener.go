@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -12,17 +11,17 @@ import (
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/config"
-	"github.com/tarn-store/tarn/internal/events"
 	"github.com/tarn-store/tarn/internal/units"
 )
 
 func (a *app) listenerCommand() *cobra.Command {
+	feeds := feedKind[client.ListenerStatus]{a, printListeners}
 	return parent("listener", "Publish events to a webhook, Kafka, NATS or a plugin",
 		a.listenerAddCommand(),
-		a.listenerListCommand(),
-		a.listenerSetCommand(),
-		a.listenerSwitchCommand("pause", "Stop delivering, and keep the backlog", (*client.Client).PauseListener),
-		a.listenerSwitchCommand("resume", "Deliver again after a pause, or accept the loss of an overrun", (*client.Client).ResumeListener),
+		feeds.listCommand("List listeners and how they are doing", (*client.Client).Listeners),
+		a.listenerSetCommand(feeds),
+		feeds.switchCommand("pause", "Stop delivering, and keep the backlog", (*client.Client).PauseListener),
+		feeds.switchCommand("resume", "Deliver again after a pause, or accept the loss of an overrun", (*client.Client).ResumeListener),
 		a.listenerSeekCommand(),
 		a.listenerTestCommand(),
 		a.listenerRemoveCommand(),
@@ -81,34 +80,6 @@ func (l *listenerFlags) finish() error {
 	return nil
 }
 
-func formatFlag(format *string) pflag.Value {
-	parse := func(text string) (string, error) {
-		f, err := events.ParseFormat(strings.ToLower(text))
-		return string(f), err
-	}
-	return units.NewFlag(format, "FORMAT", parse, func(text string) string { return text })
-}
-
-// positionFlag reads now, start, a TIME, or what other accepts. An age or a
-// local time is read here, since the server's clock and zone may differ.
-func (a *app) positionFlag(p *client.Position, forms string, other func(string) bool) pflag.Value {
-	parse := func(text string) (client.Position, error) {
-		text = strings.TrimSpace(text)
-		if word := client.Position(strings.ToLower(text)); word == client.Now || word == client.Start {
-			return word, nil
-		}
-		if other != nil && other(text) {
-			return client.Position(text), nil
-		}
-		t, err := units.ParseTime(text, a.now())
-		if err != nil {
-			return "", fmt.Errorf("give %s: %w", forms, err)
-		}
-		return client.At(t), nil
-	}
-	return units.NewFlag(p, forms, parse, func(p client.Position) string { return string(p) })
-}
-
 func (a *app) listenerAddCommand() *cobra.Command {
 	var l listenerFlags
 	var from client.Position
@@ -153,7 +124,7 @@ func sinkType(url string) string {
 	return "webhook"
 }
 
-func (a *app) listenerSetCommand() *cobra.Command {
+func (a *app) listenerSetCommand(feeds feedKind[client.ListenerStatus]) *cobra.Command {
 	var l listenerFlags
 	var u client.ListenerUpdate
 	cmd := &cobra.Command{
@@ -187,43 +158,12 @@ An empty value clears a filter or removes an option.`,
 			return nil
 		},
 		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error {
-			return a.printListener(c.SetListener(ctx, args[0], u))
+			return feeds.show(c.SetListener(ctx, args[0], u))
 		}),
 	}
 	l.register(cmd)
 	cmd.Flags().StringVar(&l.URL, "url", "", "deliver to this `URL`")
 	return cmd
-}
-
-// ifSet returns a flag's value if the flag was given, and else nil.
-func ifSet[T any](cmd *cobra.Command, flag string, value T) *T {
-	if cmd.Flags().Changed(flag) {
-		return &value
-	}
-	return nil
-}
-
-func (a *app) listenerListCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "list",
-		Aliases: []string{"ls"},
-		Short:   "List listeners and how they are doing",
-		Args:    takes(),
-		RunE: a.online(func(ctx context.Context, c *client.Client, _ []string) error {
-			all, err := c.Listeners(ctx)
-			if err != nil {
-				return err
-			}
-			return a.print(all, func(p *printer) { printListeners(p, all...) })
-		}),
-	}
-}
-
-func (a *app) printListener(l client.ListenerStatus, err error) error {
-	if err != nil {
-		return err
-	}
-	return a.print(l, func(p *printer) { printListeners(p, l) })
 }
 
 func printListeners(p *printer, all ...client.ListenerStatus) {
@@ -236,19 +176,6 @@ func printListeners(p *printer, all ...client.ListenerStatus) {
 			buckets = "(routed)"
 		}
 		p.row(l.Name, l.Settings.URL, buckets, l.Settings.Format, l.State, describeLag(l.FeedStatus), units.FormatSize(l.HeldBytes), l.Delivered, l.LastError)
-	}
-}
-
-func (a *app) listenerSwitchCommand(
-	verb, short string, call func(*client.Client, context.Context, string) (client.ListenerStatus, error),
-) *cobra.Command {
-	return &cobra.Command{
-		Use:   verb + " NAME",
-		Short: short,
-		Args:  takes("NAME"),
-		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error {
-			return a.printListener(call(c, ctx, args[0]))
-		}),
 	}
 }
 

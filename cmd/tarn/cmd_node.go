@@ -27,9 +27,7 @@ func (a *app) nodeListCommand() *cobra.Command {
 		Short:   "List the site's nodes",
 		Args:    takes(),
 		RunE: a.online(func(ctx context.Context, c *client.Client, _ []string) error {
-			ctx, cancel := context.WithTimeout(ctx, statusTimeout)
-			defer cancel()
-			status, err := c.Status(ctx)
+			status, err := askStatus(ctx, c)
 			if err != nil {
 				return err
 			}

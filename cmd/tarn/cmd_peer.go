@@ -19,12 +19,13 @@ const forceUsage = "go on although objects that one site has deleted and pruned 
 const maxListed = 10_000
 
 func (a *app) peerCommand() *cobra.Command {
+	feeds := feedKind[client.PeerStatus]{a, printPeers}
 	return parent("peer", "Replicate to and from other sites",
 		a.peerAddCommand(),
-		a.peerListCommand(),
-		a.peerSetCommand(),
-		a.peerSwitchCommand("pause", "Stop sending, and keep the backlog", (*client.Client).PausePeer),
-		a.peerSwitchCommand("resume", "Send again after a pause", (*client.Client).ResumePeer),
+		feeds.listCommand("List peers and how they are doing", (*client.Client).Peers),
+		a.peerSetCommand(feeds),
+		feeds.switchCommand("pause", "Stop sending, and keep the backlog", (*client.Client).PausePeer),
+		feeds.switchCommand("resume", "Send again after a pause", (*client.Client).ResumePeer),
 		a.peerWaitCommand(),
 		a.peerVerifyCommand(),
 		a.peerResyncCommand(),
@@ -39,15 +40,6 @@ func registerPeerFlags(f *pflag.FlagSet, p *client.Peer) {
 	f.StringSliceVar(&p.Exclude, "exclude", nil, "never send this `BUCKET` (repeatable)")
 	f.Var(units.RateFlag(&p.Bandwidth), "bandwidth", "send no faster than this (default no limit)")
 	f.Var(units.SizeFlag(&p.MaxBacklog), "max-backlog", "give up the backlog when it exceeds this; the peer then needs a resync (default never)")
-}
-
-// bareBuckets never returns nil, which an update would take for no change.
-func bareBuckets(names []string) []string {
-	bare := make([]string, len(names))
-	for i, name := range names {
-		bare[i] = bareBucket(name)
-	}
-	return bare
 }
 
 // peerKey returns the other site's key, or the zero value to use the caller's.
@@ -97,7 +89,7 @@ else it is the caller's. It is used once, to mint a key that can only replicate.
 	return cmd
 }
 
-func (a *app) peerSetCommand() *cobra.Command {
+func (a *app) peerSetCommand(feeds feedKind[client.PeerStatus]) *cobra.Command {
 	var p client.Peer
 	var u client.PeerUpdate
 	var force bool
@@ -131,36 +123,13 @@ Turning on --with-keys needs the other site's root key, as add does.`,
 					return err
 				}
 			}
-			return a.printPeer(c.SetPeer(ctx, args[0], u))
+			return feeds.show(c.SetPeer(ctx, args[0], u))
 		}),
 	}
 	registerPeerFlags(cmd.Flags(), &p)
 	cmd.Flags().StringVar(&p.URL, "url", "", "reach the peer at this `URL`")
 	cmd.Flags().BoolVar(&force, "force", false, forceUsage)
 	return cmd
-}
-
-func (a *app) peerListCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "list",
-		Aliases: []string{"ls"},
-		Short:   "List peers and how they are doing",
-		Args:    takes(),
-		RunE: a.online(func(ctx context.Context, c *client.Client, _ []string) error {
-			all, err := c.Peers(ctx)
-			if err != nil {
-				return err
-			}
-			return a.print(all, func(p *printer) { printPeers(p, all...) })
-		}),
-	}
-}
-
-func (a *app) printPeer(s client.PeerStatus, err error) error {
-	if err != nil {
-		return err
-	}
-	return a.print(s, func(p *printer) { printPeers(p, s) })
 }
 
 func printPeers(p *printer, all ...client.PeerStatus) {
@@ -173,17 +142,6 @@ func printPeers(p *printer, all ...client.PeerStatus) {
 			buckets = "(all)"
 		}
 		p.row(s.Name, s.Settings.URL, buckets, s.Settings.WithKeys, s.State, describeLag(s.FeedStatus), units.FormatSize(s.HeldBytes), s.Delivered, s.Conflicts, s.LastError)
-	}
-}
-
-func (a *app) peerSwitchCommand(verb, short string, call func(*client.Client, context.Context, string) (client.PeerStatus, error)) *cobra.Command {
-	return &cobra.Command{
-		Use:   verb + " NAME",
-		Short: short,
-		Args:  takes("NAME"),
-		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error {
-			return a.printPeer(call(c, ctx, args[0]))
-		}),
 	}
 }
 

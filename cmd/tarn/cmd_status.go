@@ -21,15 +21,19 @@ func (a *app) statusCommand() *cobra.Command {
   tarn status --json | jq '.feeds[] | select(.state != "ok")'`,
 		Args: takes(),
 		RunE: a.online(func(ctx context.Context, c *client.Client, _ []string) error {
-			ctx, cancel := context.WithTimeout(ctx, statusTimeout)
-			defer cancel()
-			status, err := c.Status(ctx)
+			status, err := askStatus(ctx, c)
 			if err != nil {
 				return err
 			}
 			return a.print(status, func(p *printer) { printStatus(p, status) })
 		}),
 	}
+}
+
+func askStatus(ctx context.Context, c *client.Client) (client.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	return c.Status(ctx)
 }
 
 func printStatus(p *printer, s client.Status) {
@@ -66,11 +70,4 @@ func printNodes(p *printer, nodes []client.NodeStatus) {
 		}
 		p.row(n.Name, n.URL, n.Role, n.Alive, n.SafeToStop, live, history, feeds, free, n.Version)
 	}
-}
-
-func describeLag(f client.FeedStatus) string {
-	if f.LagTxns == 0 {
-		return "none"
-	}
-	return plural(f.LagTxns, "change") + ", " + units.FormatDuration(time.Duration(f.LagSeconds*float64(time.Second)))
 }

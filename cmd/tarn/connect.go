@@ -83,3 +83,22 @@ func (a *app) credentials() (config.Credentials, error) {
 	}
 	return key, err
 }
+
+// offline makes the RunE of a command that reads a data directory or a backup.
+// It gives the command a --data of its own, which stands for no key.
+func (a *app) offline(cmd *cobra.Command, run func(dir string) error) *cobra.Command {
+	var dir string
+	cmd.Flags().StringVar(&dir, "data", "", "a data `DIR` or a backup (default TARN_DATA, else ./tarn-data)")
+	cmd.Args = takes()
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if dir == "" {
+			local, err := config.Peek(a.env)
+			if err != nil {
+				return err
+			}
+			dir = local.Data
+		}
+		return run(dir)
+	}
+	return cmd
+}
