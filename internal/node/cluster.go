@@ -1,19 +1,14 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/tarn-store/tarn/internal/admin"
-	"github.com/tarn-store/tarn/internal/config"
-	"github.com/tarn-store/tarn/internal/httpd"
-	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/join"
 	"github.com/tarn-store/tarn/internal/placement"
 	"github.com/tarn-store/tarn/internal/recovery"
@@ -25,51 +20,6 @@ import (
 
 // stepDownPatience bounds each part of a stopping node's hand-over.
 const stepDownPatience = 3 * time.Second
-
-// join makes a new directory, or one whose first start was cut short, a node of
-// the site at --join.
-func (n *Node) join(ctx context.Context) error {
-	url, err := config.ParseURL(n.cfg.Join)
-	switch {
-	case err != nil:
-		return err
-	case url == "":
-		return fmt.Errorf("%s has begun to join site %s: start it with --join again", n.cfg.Data, n.id.Site.Name)
-	case url == n.server.Advertise() || url == n.server.AdminURL():
-		return errors.New("--join names this node itself: name another, or leave it out to start a new site")
-	}
-	trust, err := httpd.ClientTLS(n.cfg.TLSCA)
-	if err != nil {
-		return err
-	}
-	applicant := join.Applicant{URL: url, RootKey: n.cfg.RootKey, Dial: n.cfg.Dial, TLS: trust, Logger: n.log}
-	if n.id.Site.ID == 0 {
-		welcome, err := applicant.Ask(ctx, join.Application{Node: n.self(), Coord: n.cfg.Coord})
-		if err != nil {
-			return err
-		}
-		if want := n.cfg.ExpectSite; want != 0 && want != welcome.Site.ID {
-			return fmt.Errorf("--expect-site is %s, but %s belongs to site %s (%s)", want, url, welcome.Site.ID, welcome.Site.Name)
-		}
-		n.id.Site, n.id.Secret = welcome.Site, welcome.Secret
-		if err := n.id.Write(n.cfg.FS, n.cfg.Data); err != nil {
-			return err
-		}
-	}
-	// Until it is admitted, a node that was refused can try again with other flags.
-	n.id.NodeName, n.id.Backup = cmp.Or(n.cfg.Node, n.id.NodeName), n.cfg.Role == config.RoleBackup
-	welcome, err := applicant.Ask(ctx, join.Application{Node: n.self(), Coord: n.cfg.Coord, Site: n.id.Site.ID})
-	if err != nil {
-		return err
-	}
-	n.id.Site, n.id.Seeds = welcome.Site, welcome.Nodes
-	if err := n.id.Write(n.cfg.FS, n.cfg.Data); err != nil {
-		return err
-	}
-	n.id.Draft = false
-	n.log.Info("joined a site", "site", n.id.Site.Name, "node", n.id.NodeName, "nodes", len(welcome.Nodes))
-	return site.Confirm(n.cfg.FS, n.cfg.Data)
-}
 
 // checkGroups stops a node that has lost a group. None is ever founded anew: its
 // buckets would look deleted.
@@ -172,27 +122,4 @@ func (n *Node) Settled(nodes int) error {
 		return fmt.Errorf("it knows %d nodes, not %d", known, nodes)
 	}
 	return n.placement.Settled()
-}
-
-// checkIdentity refuses to start what must not be started, or not so.
-func (n *Node) checkIdentity() error {
-	switch {
-	case n.id.Removed:
-		return n.errRemoved()
-	case n.id.Recovering:
-		return fmt.Errorf("the recovery of %s was cut short: run tarn node recover again", n.cfg.Data)
-	case n.id.Coord != "" && strings.HasPrefix(n.id.Coord, "zk://") != n.cfg.UsesZooKeeper():
-		return fmt.Errorf("site %s was made with --coord %s, and cannot start with --coord %s", n.id.Site.Name, n.id.Coord, n.cfg.Coord)
-	case n.id.Backup != (n.cfg.Role == config.RoleBackup):
-		n.log.Warn("--role counts only at the first start", "backup", n.id.Backup)
-	}
-	return nil
-}
-
-func (n *Node) newIdentity() site.Identity {
-	node := ids.NewNode()
-	return site.Identity{
-		Node: node, NodeName: cmp.Or(n.cfg.Node, "node-"+node.String()[2:]),
-		Backup: n.cfg.Role == config.RoleBackup, Coord: n.cfg.Coord, Joined: n.cfg.Join != "", Draft: true,
-	}
 }

@@ -5,22 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
-	"github.com/tarn-store/tarn/internal/archive"
 	"github.com/tarn-store/tarn/internal/config"
 	"github.com/tarn-store/tarn/internal/coord"
 	"github.com/tarn-store/tarn/internal/ids"
-	"github.com/tarn-store/tarn/internal/seal"
 	"github.com/tarn-store/tarn/internal/site"
 	"github.com/tarn-store/tarn/internal/wake"
 )
 
-const (
-	// foundingPatience bounds a first start's wait for the coordination store.
-	foundingPatience = 15 * time.Second
-	registerPause    = 200 * time.Millisecond
-)
+const registerPause = 200 * time.Millisecond
 
 func (n *Node) lock(context.Context) error {
 	if n.cfg.ExpectSite != 0 && n.cfg.Join == "" {
@@ -72,20 +67,17 @@ func (n *Node) identify(ctx context.Context) (err error) {
 	return n.id.Write(n.cfg.FS, n.cfg.Data)
 }
 
-// draftIdentity makes up a node, and a site unless it is to join one.
-func (n *Node) draftIdentity() error {
-	if err := site.CheckUnused(n.cfg.FS, n.cfg.Data, config.RootKeyFile); err != nil {
-		return err
-	}
-	switch n.id = n.newIdentity(); {
-	case n.id.Joined:
-		return nil
-	case n.id.Backup:
-		return errors.New("--role backup needs --join: a site cannot start with a node that never votes")
-	}
-	id := ids.NewSite()
-	n.id.Secret, n.id.Site = seal.New(), site.Site{
-		ID: id, Name: cmp.Or(n.cfg.Site, "site-"+id.String()[:6]), Generation: 1, Groups: n.cfg.Groups, Replicas: n.cfg.Replicas,
+// checkIdentity refuses to start what must not be started, or not so.
+func (n *Node) checkIdentity() error {
+	switch {
+	case n.id.Removed:
+		return n.errRemoved()
+	case n.id.Recovering:
+		return fmt.Errorf("the recovery of %s was cut short: run tarn node recover again", n.cfg.Data)
+	case n.id.Coord != "" && strings.HasPrefix(n.id.Coord, "zk://") != n.cfg.UsesZooKeeper():
+		return fmt.Errorf("site %s was made with --coord %s, and cannot start with --coord %s", n.id.Site.Name, n.id.Coord, n.cfg.Coord)
+	case n.id.Backup != (n.cfg.Role == config.RoleBackup):
+		n.log.Warn("--role counts only at the first start", "backup", n.id.Backup)
 	}
 	return nil
 }
@@ -101,40 +93,6 @@ func (n *Node) groupNames() []string {
 
 func (n *Node) self() site.Node {
 	return site.Node{ID: n.id.Node, Name: n.id.NodeName, URL: n.server.Advertise(), Backup: n.id.Backup}
-}
-
-// finishFirstStart founds the site. Each step can be repeated after a crash,
-// and only the last makes the directory a site's. The site's fact is never
-// written again, so a store that has lost it is noticed.
-func (n *Node) finishFirstStart(ctx context.Context) error {
-	if !n.id.Draft {
-		return nil
-	}
-	for _, name := range n.groupNames() {
-		if err := n.host.Found(name); err != nil {
-			return err
-		}
-	}
-	founding := coord.Agreement{Put: []coord.Fact{
-		site.Sites.Fact(n.id.Site.ID.String(), n.id.Site),
-		site.Nodes.Fact(n.id.Node.String(), n.self()),
-	}}
-	// A restored site's feeds come first: nothing is cleaned until the site's fact is there.
-	restored, err := archive.ReadRestored(n.cfg.FS, n.cfg.Data)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, foundingPatience)
-	defer cancel()
-	for _, a := range append(restored, founding) {
-		for err := n.coord.Propose(ctx, a); err != nil; err = n.coord.Propose(ctx, a) {
-			if wake.Sleep(ctx, registerPause) != nil {
-				return fmt.Errorf("a new site needs its coordination store (--coord %s): %w", n.cfg.Coord, err)
-			}
-		}
-	}
-	n.nodes.Set([]site.Node{n.self()})
-	return site.Confirm(n.cfg.FS, n.cfg.Data)
 }
 
 // keepRegistered tells the site if this node's address has changed.
