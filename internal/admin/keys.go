@@ -19,8 +19,6 @@ import (
 	"github.com/tarn-store/tarn/internal/seal"
 )
 
-const sealPurpose = keyring.SealPurpose
-
 var (
 	// An account's name is also its id in ACL headers and policies, so it has none of their punctuation.
 	accountPattern = regexp.MustCompile(`^[\pL\pN]([\pL\pN ._@+-]{0,62}[\pL\pN._@+-])?$`)
@@ -82,7 +80,7 @@ func (k Keys) Ensure(ctx context.Context, spec client.KeySpec) error {
 		if have.AccessKey != want.AccessKey || have.Removed {
 			continue
 		}
-		secret, _ := k.Secret.Open(sealPurpose, have.SealedSecret) // One that does not open differs.
+		secret, _ := k.Secret.Open(keyring.SealPurpose, have.SealedSecret) // One that does not open differs.
 		if string(secret) == spec.SecretKey && have.Account == want.Account && have.ExpiresMs == want.ExpiresMs && have.Scope.EqualVT(want.Scope) {
 			return nil
 		}
@@ -122,7 +120,7 @@ func (k Keys) record(spec client.KeySpec) (*change.Key, error) {
 	}
 	key := &change.Key{
 		AccessKey: spec.AccessKey, Account: spec.Account, Scope: scope, Created: k.Now().UnixNano(),
-		SealedSecret: k.Secret.Seal(sealPurpose, []byte(spec.SecretKey)),
+		SealedSecret: k.Secret.Seal(keyring.SealPurpose, []byte(spec.SecretKey)),
 	}
 	if !spec.Expires.IsZero() {
 		key.ExpiresMs = max(spec.Expires.UnixMilli(), 1) // Zero would be never.

@@ -44,9 +44,6 @@ var actionIndexes, lastObjectAction = func() (map[string]int, int) {
 // actionIndex is zero for an action that is not listed.
 func actionIndex(action string) int { return actionIndexes[action] }
 
-// IsAction reports whether a policy can name the action.
-func IsAction(action string) bool { return actionIndex(action) > 0 }
-
 // IsObjectAction reports whether an action's resource is an object, not a bucket.
 func IsObjectAction(action string) bool {
 	i := actionIndex(action)
