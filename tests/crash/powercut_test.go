@@ -81,7 +81,8 @@ func arm(n *nodetest.Node, at int, rng *rand.Rand) (cut <-chan struct{}, left fu
 // Segments are small, and images and cleaning constant, so that cuts land in
 // writes, rolls, images, trims and, one time in three, recovery.
 func TestPowerCutsLoseNoAcknowledgedWrite(t *testing.T) {
-	rng, sites := testkit.Rand(t), 3
+	// Each site loses power 25 times, and about 12 more in recovery.
+	rng, sites := testkit.Rand(t), 8
 	if testkit.Long() {
 		sites = 40
 	}

@@ -76,6 +76,7 @@ type FS struct {
 	// two steps, and its Link deadlocks with a crash.
 	mu    sync.Mutex
 	mem   *vfs.MemFS
+	files map[*file]bool // those that are open
 	dead  bool
 	space space
 }
@@ -83,7 +84,7 @@ type FS struct {
 var _ disk.FS = (*FS)(nil)
 
 // New returns an empty file system.
-func New() *FS { return &FS{mem: vfs.NewCrashableMem()} }
+func New() *FS { return &FS{mem: vfs.NewCrashableMem(), files: map[*file]bool{}} }
 
 // SetHook replaces the hook. Nil removes it.
 func (f *FS) SetHook(hook Hook) { f.hook.Store(&hook) }
@@ -99,12 +100,21 @@ func (f *FS) Crash(rng *rand.Rand) *FS {
 }
 
 // PowerCut is Crash, but the receiver fails from that very moment, so that all
-// that was ever acknowledged on it must be in the result.
+// that was ever acknowledged on it must be in the result. A second cut leaves
+// the receiver, which is of no use.
 func (f *FS) PowerCut(rng *rand.Rand) *FS {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.dead = true
-	return f.clone(rng)
+	if f.dead {
+		return f
+	}
+	left := f.clone(rng)
+	// A store that has halted holds on to its disk for good, so the content must go.
+	f.dead, f.mem = true, vfs.NewCrashableMem()
+	for open := range f.files {
+		open.mem = nil
+	}
+	return left
 }
 
 func (f *FS) clone(rng *rand.Rand) *FS {
@@ -115,7 +125,8 @@ func (f *FS) clone(rng *rand.Rand) *FS {
 		// MemFS draws in map order, which must not disturb the caller's sequence.
 		cfg.RNG = rand.New(rand.NewPCG(rng.Uint64(), 0))
 	}
-	return &FS{mem: f.mem.CrashClone(cfg), space: space{capacity: f.space.capacity, allocated: maps.Clone(f.space.allocated)}}
+	room := space{capacity: f.space.capacity, allocated: maps.Clone(f.space.allocated)}
+	return &FS{mem: f.mem.CrashClone(cfg), files: map[*file]bool{}, space: room}
 }
 
 // Flip durably inverts one byte of a file. A negative offset counts from the end.

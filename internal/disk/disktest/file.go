@@ -13,7 +13,7 @@ type file struct {
 	name string
 
 	// Guarded by fsys.mu.
-	mem vfs.File // nil once closed
+	mem vfs.File // nil once closed, or the power is cut
 	pos int64
 }
 
@@ -107,11 +107,14 @@ func (f *file) Preallocate(offset, length int64) error {
 func (f *file) Close() error {
 	f.fsys.mu.Lock()
 	defer f.fsys.mu.Unlock()
-	mem := f.mem
-	if mem == nil {
+	if !f.fsys.files[f] {
 		return pathError("close", f.name, fs.ErrClosed)
 	}
-	f.mem = nil
+	delete(f.fsys.files, f)
+	mem := f.mem
+	if f.mem = nil; mem == nil {
+		return nil
+	}
 	return mem.Close()
 }
 

@@ -27,11 +27,15 @@ func get[T any](f *FS, op Op, name string, run func() (T, error)) (value T, err 
 }
 
 func (f *FS) open(op Op, name string, open func() (vfs.File, error)) (vfs.File, error) {
-	mem, err := get(f, op, name, open)
-	if err != nil {
-		return nil, err
-	}
-	return &file{fsys: f, name: name, mem: mem}, nil
+	return get(f, op, name, func() (vfs.File, error) {
+		mem, err := open()
+		if err != nil {
+			return nil, err
+		}
+		opened := &file{fsys: f, name: name, mem: mem}
+		f.files[opened] = true
+		return opened, nil
+	})
 }
 
 // Create implements vfs.FS.
