@@ -27,24 +27,17 @@ import (
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
-func succeed(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // request returns the status and the body of a reply to a request without a body.
 func request(t *testing.T, n *nodetest.Node, key, method, path string) (int, string) {
 	t.Helper()
 	req, err := http.NewRequestWithContext(t.Context(), method, n.AdminURL()+path, nil)
-	succeed(t, err)
-	succeed(t, signedBy(key, "")(req))
+	testkit.Check(t, err)
+	testkit.Check(t, signedBy(key, "")(req))
 	resp, err := http.DefaultClient.Do(req)
-	succeed(t, err)
+	testkit.Check(t, err)
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
-	succeed(t, err)
+	testkit.Check(t, err)
 	return resp.StatusCode, string(body)
 }
 
@@ -63,9 +56,9 @@ func TestEveryRouteOfANodeTurnsAwayAllButItsCallers(t *testing.T) {
 	} {
 		spec.SecretKey = frameSecret
 		_, err := n.Admin().CreateKey(t.Context(), spec)
-		succeed(t, err)
+		testkit.Check(t, err)
 	}
-	succeed(t, n.Admin().RemoveKey(t.Context(), "removed"))
+	testkit.Check(t, n.Admin().RemoveKey(t.Context(), "removed"))
 	skew.Store(int64(6 * time.Minute))
 	_, err := n.Router().Do(t.Context(), &op.Request{Caller: op.Server(), Group: ids.SystemGroup, Op: &op.Request_PutKey{PutKey: &op.PutKey{
 		Key: &change.Key{
@@ -73,7 +66,7 @@ func TestEveryRouteOfANodeTurnsAwayAllButItsCallers(t *testing.T) {
 			SealedSecret: n.Identity().Secret.Seal(keyring.SealPurpose, []byte(frameSecret)),
 		},
 	}}})
-	succeed(t, err)
+	testkit.Check(t, err)
 
 	for _, route := range n.AdminRoutes() {
 		if (route.Access == admin.Public) != public.MatchString(route.Pattern) || (route.Access == admin.AnyKey) != slices.Contains(forAnyKey, route.Pattern) {
@@ -109,7 +102,7 @@ func TestAnEmptyListOfBucketsMakesNoKey(t *testing.T) {
 		}
 	}
 	_, err := root.CreateKey(t.Context(), client.KeySpec{Account: "alice"})
-	succeed(t, err)
+	testkit.Check(t, err)
 	if keys, err := root.Keys(t.Context()); err != nil || len(keys) != 1 || keys[0].Buckets != nil {
 		t.Errorf("want only alice's key, without a list of buckets: %+v, %v", keys, err)
 	}
@@ -119,7 +112,7 @@ func TestNoSecretIsShownOrStoredInTheClear(t *testing.T) {
 	const secret = "hunter2-hunter2"
 	dir := t.TempDir()
 	log, err := os.Create(filepath.Join(dir, "log"))
-	succeed(t, err)
+	testkit.Check(t, err)
 	n := nodetest.Start(t, func(c *node.Config) {
 		c.FS, c.Data, c.AccessLog, c.Groups = nil, filepath.Join(dir, "data"), filepath.Join(dir, "access.log"), 1
 		c.Logger = slog.New(slog.NewJSONHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))
@@ -127,19 +120,19 @@ func TestNoSecretIsShownOrStoredInTheClear(t *testing.T) {
 	})
 	root, ctx := n.Admin(), t.Context()
 	_, err = root.CreateKey(ctx, client.KeySpec{Account: "bob", AccessKey: "bob", SecretKey: secret})
-	succeed(t, err)
+	testkit.Check(t, err)
 	// The node itself stands in for a webhook that refuses.
 	_, err = root.AddListener(ctx, client.NewListener{Listener: client.Listener{
 		Name: "hook", URL: n.URL() + "/hook?key=" + secret, AllBuckets: true, Options: map[string]string{"token": secret},
 	}})
-	succeed(t, err)
+	testkit.Check(t, err)
 	n.MakeBucket("photos").Put("cat.txt", []byte("meow"))
 
 	var shown bytes.Buffer
 	show := func(value any, err error) {
 		t.Helper()
-		succeed(t, err)
-		succeed(t, json.NewEncoder(&shown).Encode(value))
+		testkit.Check(t, err)
+		testkit.Check(t, json.NewEncoder(&shown).Encode(value))
 	}
 	testkit.Eventually(t, "the listener's error", func() bool {
 		hook, err := root.Listener(ctx, "hook")
@@ -156,7 +149,7 @@ func TestNoSecretIsShownOrStoredInTheClear(t *testing.T) {
 	_, metrics := request(t, n, "anonymous", http.MethodGet, "/_tarn/metrics")
 	show(metrics, nil)
 	n.Stop()
-	succeed(t, log.Close())
+	testkit.Check(t, log.Close())
 
 	check := func(where string, data []byte) {
 		if bytes.Contains(data, []byte(secret)) || bytes.Contains(data, []byte(nodetest.SecretKey)) {
@@ -164,7 +157,7 @@ func TestNoSecretIsShownOrStoredInTheClear(t *testing.T) {
 		}
 	}
 	check("a reply: "+shown.String(), shown.Bytes())
-	succeed(t, filepath.WalkDir(dir, func(path string, entry os.DirEntry, err error) error {
+	testkit.Check(t, filepath.WalkDir(dir, func(path string, entry os.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}

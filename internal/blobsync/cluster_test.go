@@ -25,13 +25,6 @@ const (
 	other = "data-1" // has members, but no replicas
 )
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func content(size int) []byte {
 	b := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{byte(size)}).Read(b)
@@ -67,12 +60,12 @@ func newCluster(t *testing.T, n int, members group.Members) *cluster {
 	for _, id := range c.Nodes {
 		n := &node{disk: disktest.New(), groups: disktest.New()}
 		store, err := blob.Open(n.disk, "/blobs")
-		check(t, err)
+		testkit.Check(t, err)
 		n.host, err = replica.Open(replica.Config{
 			FS: n.groups, Dir: "/groups", Transport: c.Transport(id), Logger: log.With("self", id),
 			Failed: func(err error) { t.Error(err) },
 		})
-		check(t, err)
+		testkit.Check(t, err)
 		n.Service = New(Config{
 			Store: store, Transport: c.Transport(id), Host: HostOf(n.host), Now: time.Now, Logger: log.With("self", id),
 			Holders: func(string) (group.Members, bool) { return members, true },
@@ -86,7 +79,7 @@ func newCluster(t *testing.T, n int, members group.Members) *cluster {
 		t.Cleanup(func() {
 			stop()
 			running.Wait()
-			check(t, n.host.Close())
+			testkit.Check(t, n.host.Close())
 		})
 		c.nodes[id] = n
 	}
@@ -96,7 +89,7 @@ func newCluster(t *testing.T, n int, members group.Members) *cluster {
 // newGroup is newCluster with a real group, whose voters are the first nodes.
 func newGroup(t *testing.T, n, voters int) *cluster {
 	c := newCluster(t, n, group.Members{})
-	check(t, c.nodes[1].host.Found(data))
+	testkit.Check(t, c.nodes[1].host.Found(data))
 	c.lead()
 	c.grow(c.Nodes[1:voters]...)
 	return c
@@ -124,7 +117,7 @@ func (c *cluster) grow(nodes ...ids.Node) {
 	_, lease := c.lead()
 	want := group.Members{Voters: append([]ids.Replica(nil), lease.Members.Voters...)}
 	for _, id := range nodes {
-		check(c.t, c.nodes[id].host.Fetch(c.t.Context(), data, 1))
+		testkit.Check(c.t, c.nodes[id].host.Fetch(c.t.Context(), data, 1))
 		want.Voters = append(want.Voters, c.nodes[id].host.Get(data).Status().Self)
 	}
 	testkit.Eventually(c.t, "the new membership", func() bool {
@@ -150,7 +143,7 @@ func (c *cluster) commit(ch *change.Change) (txid uint64) {
 	})
 	for _, n := range c.nodes {
 		if r := n.host.Get(data); r != nil {
-			check(c.t, r.WaitApplied(c.t.Context(), txid))
+			testkit.Check(c.t, r.WaitApplied(c.t.Context(), txid))
 		}
 	}
 	return txid
@@ -174,10 +167,10 @@ func (c *cluster) place(body []byte, nodes ...ids.Node) *op.Staged {
 	ref := Ref{ids.NewBody(time.Now()), int64(len(body))}
 	for _, id := range nodes {
 		w, err := c.nodes[id].cfg.Store.Create(data)
-		check(c.t, err)
+		testkit.Check(c.t, err)
 		_, err = w.Write(body)
-		check(c.t, err)
-		check(c.t, w.Commit(ref.ID))
+		testkit.Check(c.t, err)
+		testkit.Check(c.t, w.Commit(ref.ID))
 	}
 	return ref.staged(nodes...)
 }

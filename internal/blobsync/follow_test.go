@@ -28,7 +28,7 @@ func TestNewAndLaggingReplicasBecomeComplete(t *testing.T) {
 	var txid uint64
 	for range 10 {
 		staged, err := c.write(1, body)
-		check(t, err)
+		testkit.Check(t, err)
 		all, txid = append(all, staged), c.introduce(staged)
 	}
 	c.awaitComplete(1, txid)
@@ -81,11 +81,11 @@ func TestReadPiecesDamagedCopiesTogetherAndRepairsThem(t *testing.T) {
 	txid := c.introduce(staged)
 	for id, at := range map[ids.Node]int64{1: 1 << 20, 2: 2 << 20, 3: 0} {
 		c.awaitComplete(id, txid)
-		check(t, c.nodes[id].disk.Flip(c.nodes[id].path(staged), at))
+		testkit.Check(t, c.nodes[id].disk.Flip(c.nodes[id].path(staged), at))
 	}
 	for id, n := range c.nodes {
 		var got bytes.Buffer
-		check(t, n.Read(t.Context(), &got, data, staged.Body, 7, int64(len(body)-9)))
+		testkit.Check(t, n.Read(t.Context(), &got, data, staged.Body, 7, int64(len(body)-9)))
 		if !bytes.Equal(got.Bytes(), body[7:len(body)-2]) {
 			t.Fatalf("node %s served other bytes", id)
 		}
@@ -112,8 +112,8 @@ func TestReadFailures(t *testing.T) {
 			t.Errorf("a writer's error became %v", err)
 		}
 	}
-	check(t, c.nodes[1].disk.Flip(c.nodes[1].path(staged), 1<<20))
-	check(t, c.nodes[2].disk.Flip(c.nodes[2].path(staged), 1<<20))
+	testkit.Check(t, c.nodes[1].disk.Flip(c.nodes[1].path(staged), 1<<20))
+	testkit.Check(t, c.nodes[2].disk.Flip(c.nodes[2].path(staged), 1<<20))
 	for _, at := range c.Nodes {
 		var got bytes.Buffer
 		if err := read(at, &got); !errors.Is(err, disk.ErrDamaged) || !strings.Contains(err.Error(), c.nodes[1].path(staged)) {
@@ -142,13 +142,13 @@ func TestScrubNamesAndRepairs(t *testing.T) {
 	}
 	for id, n := range c.nodes {
 		c.awaitComplete(id, txid)
-		check(t, n.disk.Flip(n.path(lost), 5))
+		testkit.Check(t, n.disk.Flip(n.path(lost), 5))
 	}
-	check(t, errors.Join(n.disk.Flip(n.path(flipped), 5), n.disk.Remove(n.path(missing))))
+	testkit.Check(t, errors.Join(n.disk.Flip(n.path(flipped), 5), n.disk.Remove(n.path(missing))))
 
 	var last ScrubProgress
 	report, err := n.Scrub(t.Context(), func(p ScrubProgress) { last = p })
-	check(t, err)
+	testkit.Check(t, err)
 	if want := (ScrubProgress{Group: data, Bodies: 5, Bytes: 5000, Damaged: 3, Repaired: 2}); report.ScrubProgress != want || last != want {
 		t.Fatalf("got %+v", report)
 	}
@@ -164,13 +164,13 @@ func TestScrubNamesADamagedSmallBody(t *testing.T) {
 	c := newGroup(t, 1, 1)
 	n, id := c.nodes[1], ids.NewBody(time.Now())
 	c.introduce(&op.Staged{Body: &change.Body{Id: id[:], Size: 50_000}, Data: content(50_000)})
-	check(t, n.host.Get(data).State().Flush())
+	testkit.Check(t, n.host.Get(data).State().Flush())
 	dir := path.Join("/groups", data, replica.StateDir)
 	names, err := n.groups.List(dir)
-	check(t, err)
+	testkit.Check(t, err)
 	for _, name := range names {
 		if path.Ext(name) == ".blob" {
-			check(t, n.groups.Flip(path.Join(dir, name), 25_000))
+			testkit.Check(t, n.groups.Flip(path.Join(dir, name), 25_000))
 		}
 	}
 	report, err := n.Scrub(t.Context(), nil)
@@ -202,8 +202,8 @@ func TestOrphansGoOnlyBehindTheFence(t *testing.T) {
 	if usage, err := n.Usage(data); err != nil || usage.Blobs != 2 || !n.keeps(data, used, body) {
 		t.Fatalf("got %+v, %v", usage, err)
 	}
-	check(t, n.host.Drop(data))
-	check(t, n.DropGroup(data))
+	testkit.Check(t, n.host.Drop(data))
+	testkit.Check(t, n.DropGroup(data))
 	c.awaitEmpty()
 }
 

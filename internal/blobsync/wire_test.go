@@ -10,6 +10,7 @@ import (
 
 	"github.com/tarn-store/tarn/internal/blob"
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 const someID = "0123456789abcdef0123456789abcdef"
@@ -35,7 +36,7 @@ func TestBadBulkRequestsAreRefused(t *testing.T) {
 		{"GET", "/blobs/data-0/" + someID + "?size=1&offset=1&length=1", nil},
 	} {
 		req, err := http.NewRequestWithContext(t.Context(), bad.method, c.Transport(1).URL(2, bad.path), bytes.NewReader(bad.body))
-		check(t, err)
+		testkit.Check(t, err)
 		if _, err := c.nodes[1].roundTrip(2, req); err == nil || lacksCopy(err) {
 			t.Errorf("%s %s: got %v", bad.method, bad.path, err)
 		}

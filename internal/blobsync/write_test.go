@@ -47,13 +47,13 @@ func TestWriteReachesEveryReplicaFromAnyNode(t *testing.T) {
 		for _, announced := range []int64{int64(size), -1} {
 			body, at := content(size), c.nodes[c.Nodes[i%4]]
 			staged, err := at.Write(t.Context(), data, iotest.DataErrReader(bytes.NewReader(body)), announced)
-			check(t, err)
+			testkit.Check(t, err)
 			c.expectKept(data, staged, body, 2)
 			for _, id := range c.Nodes[:3] {
 				testkit.Eventually(t, "the straggler", func() bool { return c.nodes[id].keeps(data, staged, body) })
 			}
 			var got bytes.Buffer
-			check(t, c.nodes[4].Read(t.Context(), &got, data, staged.Body, 1, int64(size-1)))
+			testkit.Check(t, c.nodes[4].Read(t.Context(), &got, data, staged.Body, 1, int64(size-1)))
 			if !bytes.Equal(got.Bytes(), body[1:]) {
 				t.Fatalf("read back other bytes than the %d written", size)
 			}
@@ -80,7 +80,7 @@ func TestWriteGoesOnWithoutAMinority(t *testing.T) {
 			fault(t, c)
 			body := content(8 * ringSize)
 			staged, err := c.write(1, body)
-			check(t, err)
+			testkit.Check(t, err)
 			c.expectKept(data, staged, body, 2)
 		})
 	}
@@ -95,7 +95,7 @@ func TestAReplicaCutOffAsSlowStandsInForOneThatHangsLater(t *testing.T) {
 	// The end of the upload is reached only once node 1 has been cut off.
 	r := io.MultiReader(bytes.NewReader(body), atEnd(resume))
 	staged, err := c.nodes[1].Write(t.Context(), data, r, int64(len(body)))
-	check(t, err)
+	testkit.Check(t, err)
 	c.expectKept(data, staged, body, 2)
 }
 
@@ -167,7 +167,7 @@ func TestSecureReachesBothSetsAndDistrustsHolders(t *testing.T) {
 	joint := votersOn(2, 3, 4)
 	joint.Outgoing = votersOn(1).Voters
 	c.Stop(4)
-	check(t, c.nodes[1].Secure(t.Context(), data, joint, []*op.Staged{{Data: []byte("small")}, staged}))
+	testkit.Check(t, c.nodes[1].Secure(t.Context(), data, joint, []*op.Staged{{Data: []byte("small")}, staged}))
 	staged.Holders = []uint32{1, 2, 3}
 	c.expectKept(data, staged, body, 3)
 
@@ -177,7 +177,7 @@ func TestSecureReachesBothSetsAndDistrustsHolders(t *testing.T) {
 		}
 	}
 	outsider := c.place(body, 3)
-	check(t, c.nodes[1].Secure(t.Context(), data, votersOn(1), []*op.Staged{outsider}))
+	testkit.Check(t, c.nodes[1].Secure(t.Context(), data, votersOn(1), []*op.Staged{outsider}))
 	if !c.nodes[1].keeps(data, outsider, body) {
 		t.Error("the voter did not fetch from a holder outside the group")
 	}
@@ -194,7 +194,7 @@ func TestCloneLinksOrFetches(t *testing.T) {
 		return nil
 	})
 	staged, err := c.nodes[4].Clone(t.Context(), data, original.Body, other)
-	check(t, err)
+	testkit.Check(t, err)
 	c.expectKept(other, staged, body, 2)
 	if slices.Equal(staged.Body.Id, original.Body.Id) {
 		t.Error("the copy has its original's id")

@@ -18,13 +18,6 @@ import (
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func wantEmpty(t *testing.T, dir string) {
 	t.Helper()
 	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
@@ -39,8 +32,8 @@ func TestTheCommandTellsItsStoryAndLeavesNothing(t *testing.T) {
 	cmd.Env = []string{"TMPDIR=" + temp, "TARN_TLS_CERT=missing.pem"}
 	cmd.Stderr = t.Output()
 	stdout, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	testkit.Check(t, err)
+	testkit.Check(t, cmd.Start())
 
 	var said struct {
 		Line
@@ -51,7 +44,7 @@ func TestTheCommandTellsItsStoryAndLeavesNothing(t *testing.T) {
 		if !lines.Scan() {
 			t.Fatalf("the demo ended early (%v), after:\n%s", cmd.Wait(), &story)
 		}
-		must(t, json.Unmarshal(lines.Bytes(), &said))
+		testkit.Check(t, json.Unmarshal(lines.Bytes(), &said))
 	}
 	for _, claim := range []string{"west has all 40", "west as failing", "the same 55 photos", "restored 25 objects, reverted 30 and deleted 1", "each of the 177 changes"} {
 		if !strings.Contains(story.String(), claim) {
@@ -59,20 +52,20 @@ func TestTheCommandTellsItsStoryAndLeavesNothing(t *testing.T) {
 		}
 	}
 	west, err := client.New(said.WestURL, client.WithKey(said.AccessKey, said.SecretKey))
-	must(t, err)
+	testkit.Check(t, err)
 	testkit.Eventually(t, "readings at west", func() bool {
 		buckets, err := west.Buckets(t.Context())
 		return err == nil && len(buckets) == 2 && buckets[0].Objects == 55 && buckets[1].Objects > 0
 	})
 	resp, err := http.Get(said.EastConsole)
-	must(t, err)
-	must(t, resp.Body.Close())
+	testkit.Check(t, err)
+	testkit.Check(t, resp.Body.Close())
 	if resp.StatusCode != http.StatusOK {
 		t.Fatalf("the console answers %s", resp.Status)
 	}
 
-	must(t, cmd.Process.Signal(os.Interrupt))
-	must(t, cmd.Wait())
+	testkit.Check(t, cmd.Process.Signal(os.Interrupt))
+	testkit.Check(t, cmd.Wait())
 	wantEmpty(t, temp)
 	if west.Health(t.Context()) == nil {
 		t.Fatal("west still runs")
@@ -87,11 +80,11 @@ func TestASiteThatCannotStartEndsTheDemo(t *testing.T) {
 			t.Errorf("it claimed: %s", line.Text)
 		}
 	}})
-	must(t, err)
+	testkit.Check(t, err)
 	if _, err := d.Tell(t.Context()); err == nil || !strings.Contains(err.Error(), "east did not start") {
 		t.Errorf("got %v", err)
 	}
-	must(t, d.Close())
+	testkit.Check(t, d.Close())
 	wantEmpty(t, temp)
 }
 
@@ -109,7 +102,7 @@ func TestTheCheckOfABucketCanFail(t *testing.T) {
 	defer server.Close()
 	s := newSite("east", "", "", config.NewCredentials())
 	s.url = server.URL
-	must(t, s.holds(t.Context(), photos, album{"a": []byte("right")}))
+	testkit.Check(t, s.holds(t.Context(), photos, album{"a": []byte("right")}))
 	for _, other := range []album{{}, {"a": []byte("wrong")}, {"b": []byte("right")}} {
 		if s.holds(t.Context(), photos, other) == nil {
 			t.Errorf("the bucket passed for %q", other)

@@ -19,17 +19,10 @@ import (
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func open(t *testing.T, fsys disk.FS, dir string) *image.Store {
 	t.Helper()
 	s, err := image.Open(fsys, dir)
-	check(t, err)
+	testkit.Check(t, err)
 	return s
 }
 
@@ -53,30 +46,30 @@ func TestPebbleComesBackFromAnImage(t *testing.T) {
 	fsys := disktest.New()
 	s := open(t, fsys, "/g")
 	db, err := pebble.Open("/g/state", &pebble.Options{FS: fsys, DisableWAL: true})
-	check(t, err)
-	check(t, db.Set([]byte("k"), []byte("v"), pebble.NoSync))
+	testkit.Check(t, err)
+	testkit.Check(t, db.Set([]byte("k"), []byte("v"), pebble.NoSync))
 	want := image.Info{Txid: 7, Term: 2, Time: 99}
 	_, err = s.Save(func(dir string) (image.Info, error) { return want, errors.Join(db.Flush(), db.Checkpoint(dir)) })
-	check(t, err)
+	testkit.Check(t, err)
 	left := fsys.Crash(nil)
-	check(t, db.Close())
+	testkit.Check(t, db.Close())
 
 	s = open(t, left, "/g")
 	if got := s.List(); !slices.Equal(got, []image.Info{want}) {
 		t.Fatalf("got %v", got)
 	}
-	check(t, image.Extract(left, s.Dir(7), "/g/new"))
+	testkit.Check(t, image.Extract(left, s.Dir(7), "/g/new"))
 	left = left.Crash(nil)
 	db, err = pebble.Open("/g/new", &pebble.Options{FS: left, ErrorIfNotExists: true})
-	check(t, err)
+	testkit.Check(t, err)
 	value, closer, err := db.Get([]byte("k"))
-	check(t, err)
+	testkit.Check(t, err)
 	if string(value) != "v" {
 		t.Errorf("got %q", value)
 	}
-	check(t, errors.Join(closer.Close(), db.Close()))
+	testkit.Check(t, errors.Join(closer.Close(), db.Close()))
 	_, err = image.Verify(left, s.Dir(7))
-	check(t, err)
+	testkit.Check(t, err)
 }
 
 func TestEveryPowerCutLeavesWholeImages(t *testing.T) {
@@ -85,28 +78,28 @@ func TestEveryPowerCutLeavesWholeImages(t *testing.T) {
 		fsys := disktest.New()
 		s := open(t, fsys, "/g")
 		_, err := s.Save(careless(fsys, 1))
-		check(t, err)
+		testkit.Check(t, err)
 		var left *disktest.FS
 		fsys.SetHook(disktest.AtMutation(n, func() error { left = fsys.PowerCut(rng); return nil }))
 		_, saveErr := s.Save(careless(fsys, 2))
 		removeErr := s.Remove(1)
 		extractErr := image.Extract(fsys, s.Dir(2), "/g/state")
 		if left == nil {
-			check(t, errors.Join(saveErr, removeErr, extractErr))
+			testkit.Check(t, errors.Join(saveErr, removeErr, extractErr))
 			return
 		}
 		s = open(t, left, "/g")
 		has := map[uint64]bool{}
 		for _, info := range s.List() {
 			_, err := image.Verify(left, s.Dir(info.Txid))
-			check(t, err)
+			testkit.Check(t, err)
 			has[info.Txid] = true
 		}
 		if len(has) == 0 || saveErr == nil && !has[2] || removeErr == nil && has[1] || len(s.Damaged()) > 0 {
 			t.Fatalf("cut %d left %v, damaged %v", n, has, s.Damaged())
 		}
 		names, err := left.List("/g")
-		check(t, err)
+		testkit.Check(t, err)
 		for _, name := range names {
 			if strings.HasPrefix(name, "image_") && strings.HasSuffix(name, disk.TempSuffix) {
 				t.Fatalf("cut %d left %s", n, name)
@@ -131,9 +124,9 @@ func TestDamageIsNamed(t *testing.T) {
 			fsys := disktest.New()
 			s := open(t, fsys, "/g")
 			_, err := s.Save(careless(fsys, 1))
-			check(t, err)
+			testkit.Check(t, err)
 			path := filepath.Join(s.Dir(1), name)
-			check(t, harm(fsys, path))
+			testkit.Check(t, harm(fsys, path))
 			_, err = image.Verify(fsys, s.Dir(1))
 			for _, err := range []error{err, image.Extract(fsys, s.Dir(1), "/g/state")} {
 				if !errors.Is(err, disk.ErrDamaged) || !strings.Contains(err.Error(), path) {
@@ -151,7 +144,7 @@ func TestSaveKeepsAnImageUnlessItsManifestIsDamaged(t *testing.T) {
 	fsys := disktest.New()
 	s := open(t, fsys, "/g")
 	_, err := s.Save(careless(fsys, 1))
-	check(t, err)
+	testkit.Check(t, err)
 	again := func(dir string) (image.Info, error) {
 		_, err := careless(fsys, 1)(dir)
 		return image.Info{Txid: 1, Term: 5}, err
@@ -159,7 +152,7 @@ func TestSaveKeepsAnImageUnlessItsManifestIsDamaged(t *testing.T) {
 	if m, err := s.Save(again); err != nil || m.Term != 1 || len(s.List()) != 1 {
 		t.Fatalf("got %+v, %v", m, err)
 	}
-	check(t, fsys.Flip(filepath.Join(s.Dir(1), image.ManifestName), 0))
+	testkit.Check(t, fsys.Flip(filepath.Join(s.Dir(1), image.ManifestName), 0))
 	if s = open(t, fsys, "/g"); len(s.List()) != 0 || len(s.Damaged()) != 1 {
 		t.Fatalf("got %v, damaged %v", s.List(), s.Damaged())
 	}
@@ -176,18 +169,18 @@ func TestChecksumsAreCarriedOnlyForTheSameFile(t *testing.T) {
 		_, err := s.Save(func(temp string) (image.Info, error) {
 			return image.Info{Txid: txid}, errors.Join(os.Mkdir(temp, 0o700), os.Link(table, filepath.Join(temp, "000001.sst")))
 		})
-		check(t, err)
+		testkit.Check(t, err)
 		_, err = image.Verify(disk.OS(), s.Dir(txid))
 		return err
 	}
-	check(t, os.WriteFile(table, []byte("first"), 0o600))
-	check(t, saveAndVerify(1))
+	testkit.Check(t, os.WriteFile(table, []byte("first"), 0o600))
+	testkit.Check(t, saveAndVerify(1))
 
-	check(t, os.Remove(table))
-	check(t, os.WriteFile(table, []byte("other"), 0o600))
-	check(t, saveAndVerify(2))
+	testkit.Check(t, os.Remove(table))
+	testkit.Check(t, os.WriteFile(table, []byte("other"), 0o600))
+	testkit.Check(t, saveAndVerify(2))
 
-	check(t, os.WriteFile(table, []byte("rotte"), 0o600))
+	testkit.Check(t, os.WriteFile(table, []byte("rotte"), 0o600))
 	if err := saveAndVerify(3); !errors.Is(err, disk.ErrDamaged) {
 		t.Fatalf("a file that rotted between images got a fresh checksum: %v", err)
 	}
@@ -200,7 +193,7 @@ func FuzzReadManifest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, line string) {
 		fsys := disktest.New()
 		data := fmt.Appendf(nil, "%s\ncrc32 %08x\n", line, crc32.ChecksumIEEE([]byte(line)))
-		check(t, disk.WriteFile(fsys, "/"+image.ManifestName, data))
+		testkit.Check(t, disk.WriteFile(fsys, "/"+image.ManifestName, data))
 		m, err := image.ReadManifest(fsys, "/")
 		if err != nil {
 			return

@@ -22,13 +22,6 @@ import (
 	"github.com/tarn-store/tarn/listener"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // sink is its own driver. It asks answer about each message, and checks what
 // the listener package promises to sinks.
 type sink struct {
@@ -133,7 +126,7 @@ func newRig(t testing.TB, s *sink, l client.Listener) *rig {
 	r := &rig{Site: feedtest.NewSite(t, 1, 1), sink: s}
 	r.start()
 	l.Name, l.URL, l.AllBuckets = "l", "test://user:hunter2@host", true
-	must(t, r.Add(t.Context(), l, ""))
+	testkit.Check(t, r.Add(t.Context(), l, ""))
 	return r
 }
 
@@ -276,14 +269,14 @@ func TestAListenerThatWantsNothingMovesOnWithoutItsSink(t *testing.T) {
 
 func TestSetKeepsThePlaceAndTheSecrets(t *testing.T) {
 	r, ctx := newRig(t, new(sink), client.Listener{Options: map[string]string{"token": "hunter2", "old": "x"}}), t.Context()
-	must(t, r.Pause(ctx, "l"))
+	testkit.Check(t, r.Pause(ctx, "l"))
 	r.Put("b", "a.txt", "a.csv")
-	must(t, r.Set(ctx, "l", client.ListenerUpdate{Suffix: new(".csv"), Format: new("ledger"), Options: map[string]string{"old": ""}}))
-	must(t, r.Service.Resume(ctx, "l"))
+	testkit.Check(t, r.Set(ctx, "l", client.ListenerUpdate{Suffix: new(".csv"), Format: new("ledger"), Options: map[string]string{"old": ""}}))
+	testkit.Check(t, r.Service.Resume(ctx, "l"))
 	r.expect("a.csv")
 	status := r.status("the end of the journal", caughtUp)
 	l, err := listeners.Describe(status.Feed.Spec)
-	must(t, err)
+	testkit.Check(t, err)
 	if len(status.Cursors) != 2 || l.URL != "test://host" || fmt.Sprint(l.Options) != "map[token:[redacted]]" {
 		t.Fatalf("%+v, with cursors %+v", l, status.Cursors)
 	}
@@ -296,11 +289,11 @@ func TestDeclaringAgainWritesNothing(t *testing.T) {
 	r := newRig(t, new(sink), client.Listener{})
 	r.stop()
 	l := client.Listener{Name: "declared", URL: "test://host", Buckets: []string{"b"}, Options: map[string]string{"token": "t"}}
-	must(t, r.Declare(t.Context(), l, "start"))
+	testkit.Check(t, r.Declare(t.Context(), l, "start"))
 	writes := r.Store.Writes()
-	must(t, r.Declare(t.Context(), l, "start"))
+	testkit.Check(t, r.Declare(t.Context(), l, "start"))
 	l.Prefix = "p"
-	must(t, r.Declare(t.Context(), l, "start"))
+	testkit.Check(t, r.Declare(t.Context(), l, "start"))
 	if n := r.Store.Writes() - writes; n != 1 {
 		t.Fatalf("%d writes for one change", n)
 	}

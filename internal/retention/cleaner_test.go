@@ -36,13 +36,6 @@ const (
 	diskSize = 4 * units.GiB
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // rig is a cleaner over a real replica that overwrites one object. Its blobs
 // are only entries in a map, which fill a disk that is only a figure.
 type rig struct {
@@ -69,9 +62,9 @@ func newRigOn(t *testing.T, fsys disk.FS, window time.Duration) *rig {
 	g := &rig{FS: fsys, t: t, store: new(feedtest.Store), blobs: map[ids.Body]uint64{}, born: map[uint64]ids.Body{}}
 	net, log, nobody := transporttest.New(t, 1).Transport(1), testkit.Logger(t), func() []ids.Node { return nil }
 	host, err := replica.Open(replica.Config{FS: g.FS, Dir: "/groups", Transport: net, SegmentSize: 1 << 10, Now: g.now, Logger: log})
-	must(t, err)
-	t.Cleanup(func() { must(t, host.Close()) })
-	must(t, host.Found(data))
+	testkit.Check(t, err)
+	t.Cleanup(func() { testkit.Check(t, host.Close()) })
+	testkit.Check(t, host.Found(data))
 	g.r = host.Get(data)
 	testkit.Eventually(t, "a leader", func() bool { return g.r.Status().Leading })
 	g.feeds = feed.New(feed.Config{DataGroups: 1, Store: g.store, Journals: feed.JournalsOf(host), Network: net, Others: nobody, Now: g.now, Logger: log})
@@ -123,7 +116,7 @@ func (g *rig) overwrite(n int) {
 			g.blobs[ids.Body(g.current.Parts[0].Body.Id)] = txid
 		}
 		g.mu.Unlock()
-		must(g.t, err)
+		testkit.Check(g.t, err)
 		g.current = o
 	}
 }
@@ -131,7 +124,7 @@ func (g *rig) overwrite(n int) {
 func (g *rig) saveImage() {
 	g.t.Helper()
 	_, err := g.r.SaveImage()
-	must(g.t, err)
+	testkit.Check(g.t, err)
 }
 
 func (g *rig) passes(n int) {
@@ -142,7 +135,7 @@ func (g *rig) passes(n int) {
 
 func (g *rig) addFeed(name string, from feed.Start) {
 	g.t.Helper()
-	must(g.t, g.feeds.Add(g.t.Context(), feed.Spec{Name: name, Kind: feed.Listener}, from))
+	testkit.Check(g.t, g.feeds.Add(g.t.Context(), feed.Spec{Name: name, Kind: feed.Listener}, from))
 }
 
 // expectKept checks that all is there for a reader of the entries after a txid.
@@ -199,7 +192,7 @@ func (g *rig) stir(rng *rand.Rand) {
 		_, err = g.feeds.Acquire(ctx, "backup", map[string]uint64{data: rng.Uint64N(g.r.Applied())}, time.Minute)
 	}
 	if code := refusal.CodeOf(err); code != refusal.Conflict && code != refusal.NotFound {
-		must(g.t, err)
+		testkit.Check(g.t, err)
 	}
 }
 
@@ -235,9 +228,9 @@ func TestTheCleanerNeverDeletesWhatIsNeeded(t *testing.T) {
 			cleaning = false
 		}
 		cursors, err := feed.Cursors.Known(g.store)
-		must(t, err)
+		testkit.Check(t, err)
 		record, err := feed.Retentions.Get(t.Context(), g.store, data)
-		must(t, err)
+		testkit.Check(t, err)
 		for _, c := range cursors {
 			if g.expectKept(c.Value.Txid, c.Name); c.Value.Txid < record.Value.Floor {
 				t.Fatalf("%s is at %d, below the floor of %d", c.Name, c.Value.Txid, record.Value.Floor)
@@ -272,7 +265,7 @@ func TestInDoubtItDeletesNothingAndSaysSo(t *testing.T) {
 				g.saveImage()
 			}
 			g.addFeed("hook", feed.Start{})
-			must(t, g.store.Propose(t.Context(), harm))
+			testkit.Check(t, g.store.Propose(t.Context(), harm))
 			if g.store.SetDown(want == "unavailable"); want == "another site" {
 				g.siteErr = errors.New(want)
 			}
@@ -293,7 +286,7 @@ func TestAnIdleGroupFreesItsHistoryAndFallsSilent(t *testing.T) {
 	if h := g.History(t.Context()).Groups[0]; g.stored() != 20 || h.Images != 0 {
 		t.Fatalf("with a feed behind, %d blobs are left and the history is %+v", g.stored(), h)
 	}
-	must(t, g.feeds.Remove(t.Context(), feed.Listener, "hook"))
+	testkit.Check(t, g.feeds.Remove(t.Context(), feed.Listener, "hook"))
 	g.passes(4)
 	applied, writes := g.r.Applied(), g.store.Writes()
 	if g.stored() != 1 || len(g.r.Images()) != 2 || g.r.First() < 20 {
@@ -321,12 +314,12 @@ func TestTheWindowIsKeptUntilItPassesOrIsDropped(t *testing.T) {
 	g.saveImage()
 	between, at := g.now(), g.r.Applied()
 	g.overwrite(5)
-	must(t, g.Drop(t.Context(), between))
+	testkit.Check(t, g.Drop(t.Context(), between))
 	g.expectKept(at, "the time of the drop")
 	if h := g.History(t.Context()); g.stored() != 6 || h.Since.IsZero() || h.Since.After(between) || h.Groups[0].BodyBytes != 5*blobSize {
 		t.Fatalf("%d blobs are left, and the history is %+v", g.stored(), h)
 	}
-	if must(t, g.Drop(t.Context(), g.now())); g.stored() != 1 {
+	if testkit.Check(t, g.Drop(t.Context(), g.now())); g.stored() != 1 {
 		t.Fatalf("after dropping all, %d blobs are left", g.stored())
 	}
 }
@@ -372,7 +365,7 @@ func TestAFullDiskCostsTheHistoryThenWritesAndNeverACursor(t *testing.T) {
 	if free, reserve := g.cfg.Space.Free(); free < reserve || refusal.CodeOf(err) != refusal.StorageFull || !strings.Contains(err.Error(), "listener hook") {
 		t.Fatalf("with %d free and a reserve of %d: %v", free, reserve, err)
 	}
-	must(t, g.feeds.Remove(ctx, feed.Listener, "hook"))
+	testkit.Check(t, g.feeds.Remove(ctx, feed.Listener, "hook"))
 	testkit.Eventually(t, "writes to resume unaided", func() bool { return room(blobSize) == nil })
 }
 
@@ -382,7 +375,7 @@ func TestADamagedImageGoesOnceASoundOneSucceedsIt(t *testing.T) {
 	first.saveImage()
 	dir := "/groups/" + data + "/" + image.Name(first.r.Images()[0].Txid)
 	fsys := first.FS.(*disktest.FS).Crash(nil)
-	must(t, fsys.Flip(dir+"/"+image.ManifestName, 10))
+	testkit.Check(t, fsys.Flip(dir+"/"+image.ManifestName, 10))
 
 	g := newRigOn(t, fsys, time.Hour)
 	expect := func(want bool) {

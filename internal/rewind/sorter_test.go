@@ -13,13 +13,6 @@ import (
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestSorterFoldsStepsWithinItsMemory(t *testing.T) {
 	rng := rand.New(rand.NewPCG(testkit.Seed(t), 0))
 	for _, limit := range []int{1, 2 << 10, sortMemory} {
@@ -33,14 +26,14 @@ func TestSorterFoldsStepsWithinItsMemory(t *testing.T) {
 				ends[0] = i
 			}
 			want[key] = ends
-			must(t, s.add(&op.RewindStep{Key: key, Restore: &change.Object{Size: i}, Expect: &change.Object{Size: i}}))
+			testkit.Check(t, s.add(&op.RewindStep{Key: key, Restore: &change.Object{Size: i}, Expect: &change.Object{Size: i}}))
 			if s.size > limit {
 				t.Fatalf("it holds %d bytes, over its %d", s.size, limit)
 			}
 		}
 		for range 2 {
 			last, n := "", 0
-			must(t, s.each(func(step *op.RewindStep) error {
+			testkit.Check(t, s.each(func(step *op.RewindStep) error {
 				if got := [2]int64{step.Restore.Size, step.Expect.Size}; got != want[step.Key] || step.Key <= last {
 					return fmt.Errorf("limit %d: %s after %s has %v, want %v", limit, step.Key, last, got, want[step.Key])
 				}
@@ -51,7 +44,7 @@ func TestSorterFoldsStepsWithinItsMemory(t *testing.T) {
 				t.Fatalf("limit %d: %d keys, want %d", limit, n, len(want))
 			}
 		}
-		must(t, s.close())
+		testkit.Check(t, s.close())
 		if left, _ := fs.List("/scratch"); len(left) > 0 {
 			t.Fatalf("it left %v", left)
 		}
@@ -63,8 +56,8 @@ func TestSorterNoticesDamage(t *testing.T) {
 	for offset := range int64(headerBytes + step.SizeVT()) {
 		fs := disktest.New()
 		s := newSorter(fs, "/scratch", 1)
-		must(t, s.add(step))
-		must(t, fs.Flip(s.path, offset))
+		testkit.Check(t, s.add(step))
+		testkit.Check(t, fs.Flip(s.path, offset))
 		if err := s.each(func(*op.RewindStep) error { return nil }); !errors.Is(err, disk.ErrDamaged) {
 			t.Fatalf("with byte %d flipped: %v", offset, err)
 		}

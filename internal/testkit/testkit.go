@@ -1,6 +1,6 @@
-// Package testkit has what the tests of every package share: waiting on a
-// condition, seeds, logs and outside programs. It registers the test flags
-// -seed and -long, so only tests may import it.
+// Package testkit has what the tests of every package share: checking an error,
+// waiting on a condition, seeds, logs and outside programs. It registers the
+// test flags -seed and -long, so only tests may import it.
 package testkit
 
 import (

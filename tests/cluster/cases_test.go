@@ -134,8 +134,8 @@ func TestReplicasAgreeAfterImagesAndRollingRestarts(t *testing.T) {
 	var pages []*op.Page
 	for _, n := range c.Nodes {
 		if r := n.Replicas().Get("data-0"); r != nil {
-			must(t, r.Barrier(t.Context()))
-			must(t, r.State().Snapshot(func(v state.View) error {
+			testkit.Check(t, r.Barrier(t.Context()))
+			testkit.Check(t, r.State().Snapshot(func(v state.View) error {
 				page, err := v.ListVersions(b.Name, &op.ListVersions{List: &op.List{Limit: 100_000}})
 				pages = append(pages, page)
 				return err
@@ -215,5 +215,5 @@ func TestAFollowerServesReadsOverASlowLink(t *testing.T) {
 	})
 	// The answer then takes longer than a replica waits before it asks again.
 	delay.Store(int64(3 * group.DefaultTick))
-	must(t, c.Nodes[1].Replicas().Get("data-0").Barrier(t.Context()))
+	testkit.Check(t, c.Nodes[1].Replicas().Get("data-0").Barrier(t.Context()))
 }

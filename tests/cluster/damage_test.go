@@ -18,12 +18,12 @@ func TestALostBlobDoesNotKeepADeadNodeFromBeingRemoved(t *testing.T) {
 		testkit.Eventually(t, "it has the blob", func() bool { return len(blobFiles(t, n)) == 1 })
 	}
 	for _, n := range c.Nodes {
-		must(t, n.Disk().Remove(blobFiles(t, n)[0]))
+		testkit.Check(t, n.Disk().Remove(blobFiles(t, n)[0]))
 	}
 	dead := c.Nodes[2]
 	dead.PowerCut(nil)
 	c.Add()
-	must(t, c.Nodes[0].Admin().RemoveNode(t.Context(), dead.Config.Node, nil))
+	testkit.Check(t, c.Nodes[0].Admin().RemoveNode(t.Context(), dead.Config.Node, nil))
 	c.Settle()
 }
 
@@ -34,10 +34,10 @@ func TestANodeJoinsThoughAFileOfTheLeaderIsDamaged(t *testing.T) {
 	c.Settle()
 	r := leader.Replicas().Get("data-0")
 	paths := fill(leader.MakeBucket("bucket"), "", 2)
-	must(t, r.Roll())
+	testkit.Check(t, r.Roll())
 	paths = append(paths, fill(leader.Bucket("bucket"), "later", 1)...)
 	requireObjects(t, follower.Endpoint, paths)
-	must(t, leader.Disk().Flip(archive.GroupDir("/data", "data-0")+"/"+r.Segments()[0].Name, 100))
+	testkit.Check(t, leader.Disk().Flip(archive.GroupDir("/data", "data-0")+"/"+r.Segments()[0].Name, 100))
 	joiner := c.Add()
 	c.Settle()
 	requireObjects(t, joiner.Endpoint, paths)

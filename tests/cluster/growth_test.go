@@ -38,7 +38,7 @@ func TestOneNodeGrowsToFourAndIsRemoved(t *testing.T) {
 	first := c.Nodes[0]
 	hook := addHook(t, first.Endpoint)
 	_, err := first.Admin().PauseListener(t.Context(), "hook")
-	must(t, err)
+	testkit.Check(t, err)
 	var buckets, paths []string
 	for i := range 4 {
 		b := first.MakeBucket(bucketIn(i, 4))
@@ -48,7 +48,7 @@ func TestOneNodeGrowsToFourAndIsRemoved(t *testing.T) {
 	gone := fill(first.Bucket(buckets[0]), "gone", 1)
 	first.Bucket(buckets[0]).Delete("large-gone-0")
 	_, err = first.Admin().SaveImages(t.Context(), client.SaveImageOptions{Roll: true})
-	must(t, err)
+	testkit.Check(t, err)
 
 	l := startLoad(t, buckets[:2], first.S3URL)
 	for range 3 {
@@ -69,7 +69,7 @@ func TestOneNodeGrowsToFourAndIsRemoved(t *testing.T) {
 	}
 
 	l.remove(t, first.S3URL)
-	must(t, c.Nodes[1].Admin().RemoveNode(t.Context(), "n1", nil))
+	testkit.Check(t, c.Nodes[1].Admin().RemoveNode(t.Context(), "n1", nil))
 	awaitRemoval(t, first)
 	wantError(t, first.TryRestart(), "has been removed")
 	l.goOn(t)
@@ -89,7 +89,7 @@ func TestOneNodeGrowsToFourAndIsRemoved(t *testing.T) {
 	paths = append(paths, l.acked...)
 	requireObjects(t, last.Endpoint, paths)
 	_, err = last.Admin().ResumeListener(t.Context(), "hook")
-	must(t, err)
+	testkit.Check(t, err)
 	hook.await(t, paths)
 	testkit.Eventually(t, "both events of a deleted object", func() bool { return hook.count(gone[0]) == 2 })
 }
@@ -109,7 +109,7 @@ func TestTwoNodesHaveOneVoter(t *testing.T) {
 
 	// So a site can move to another machine.
 	paths := fill(c.Nodes[1].MakeBucket("bucket"), "", 4)
-	must(t, c.Nodes[0].Admin().RemoveNode(t.Context(), "n1", nil))
+	testkit.Check(t, c.Nodes[0].Admin().RemoveNode(t.Context(), "n1", nil))
 	awaitRemoval(t, c.Nodes[0])
 	c.Settle()
 	c.Nodes[1].Restart()
@@ -157,7 +157,7 @@ func TestADeadNodeIsRemovedAndToldIfItReturns(t *testing.T) {
 	dead.PowerCut(nil)
 	live := c.Running()
 	wantError(t, live[0].Admin().RemoveNode(t.Context(), live[1].Config.Node, nil), "which does not answer")
-	must(t, live[0].Admin().RemoveNode(t.Context(), dead.Config.Node, nil))
+	testkit.Check(t, live[0].Admin().RemoveNode(t.Context(), dead.Config.Node, nil))
 	c.Settle()
 	if status := statusOf(t, live[0].Endpoint); !status.Site.Redundant || len(status.Nodes) != 3 {
 		t.Errorf("status %+v", status)
@@ -176,7 +176,7 @@ func TestRemovingTheOnlyCopyIsRefused(t *testing.T) {
 	holder.Stop()
 	wantError(t, other.Admin().RemoveNode(t.Context(), holder.Config.Node, nil), "nothing was removed")
 	holder.Restart()
-	must(t, other.Admin().RemoveNode(t.Context(), holder.Config.Node, nil))
+	testkit.Check(t, other.Admin().RemoveNode(t.Context(), holder.Config.Node, nil))
 	awaitRemoval(t, holder)
 	requireObjects(t, other.Endpoint, paths)
 }
@@ -226,9 +226,9 @@ func TestALostGroupIsNeverFoundedAnew(t *testing.T) {
 	paths := fill(founder.MakeBucket("bucket"), "", 4)
 	const dir = "/data/groups/data-0"
 	founder.Stop()
-	must(t, disk.Rename(founder.Disk(), dir, dir+"-aside"))
+	testkit.Check(t, disk.Rename(founder.Disk(), dir, dir+"-aside"))
 	wantError(t, founder.TryRestart(), dir+" is missing")
-	must(t, disk.Rename(founder.Disk(), dir+"-aside", dir))
+	testkit.Check(t, disk.Rename(founder.Disk(), dir+"-aside", dir))
 	founder.Restart()
 	c.Add()
 	c.Add()
@@ -237,7 +237,7 @@ func TestALostGroupIsNeverFoundedAnew(t *testing.T) {
 	for _, n := range c.Nodes {
 		former := n.Replicas().Get("data-0").Status().Self
 		n.Stop()
-		must(t, n.Disk().RemoveAll(dir))
+		testkit.Check(t, n.Disk().RemoveAll(dir))
 		if n == founder {
 			wantError(t, n.TryRestart(), "start with --join")
 			n.Config.Join = c.Nodes[1].APIURL
@@ -263,7 +263,7 @@ func TestANodeThatFellBehindTheJournalCatchesUp(t *testing.T) {
 	testkit.Eventually(t, "the journal is trimmed", func() bool {
 		paths = append(paths, fill(leader.Bucket(b.Name), time.Now().Format("150405.000000"), 2)...)
 		_, err := leader.Admin().SaveImages(t.Context(), client.SaveImageOptions{Roll: true})
-		must(t, err)
+		testkit.Check(t, err)
 		return leader.Replicas().Get("data-0").First() > stoppedAt+10
 	})
 	late.Restart()
@@ -291,7 +291,7 @@ func TestABackupNodeFollowsAllAndNeverVotes(t *testing.T) {
 	}
 	paths := fill(backup.MakeBucket("bucket"), "", 4)
 	images, err := c.Nodes[0].Admin().SaveImages(t.Context(), client.SaveImageOptions{Node: "backup"})
-	must(t, err)
+	testkit.Check(t, err)
 	if len(images) != 3 || images[0].Node != "backup" {
 		t.Fatalf("saved %+v", images)
 	}
@@ -304,13 +304,13 @@ func TestABackupNodeFollowsAllAndNeverVotes(t *testing.T) {
 	name := images[slices.IndexFunc(images, func(i client.Image) bool { return i.Group == "data-0" })].Name
 	for _, file := range filesBelow(t, voter, dir) {
 		if strings.Contains(file, "/image_") || strings.Contains(file, "/state/") {
-			must(t, voter.Disk().RemoveAll(file[:strings.LastIndex(file, "/")]))
+			testkit.Check(t, voter.Disk().RemoveAll(file[:strings.LastIndex(file, "/")]))
 		}
 	}
-	must(t, disk.MakeDir(voter.Disk(), dir+name))
+	testkit.Check(t, disk.MakeDir(voter.Disk(), dir+name))
 	for _, file := range filesBelow(t, backup, dir+name) {
 		content, err := disk.ReadFile(backup.Disk(), file)
-		must(t, errors.Join(err, disk.WriteFile(voter.Disk(), file, content)))
+		testkit.Check(t, errors.Join(err, disk.WriteFile(voter.Disk(), file, content)))
 	}
 	voter.Restart()
 	c.Settle()

@@ -44,13 +44,6 @@ func scaled(short, long int) int {
 	return short
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func wantError(t testing.TB, err error, text string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), text) {
@@ -80,7 +73,7 @@ func statusOf(t testing.TB, e nodetest.Endpoint) client.Status {
 	admin := e.Admin()
 	defer admin.Close()
 	status, err := admin.Status(t.Context())
-	must(t, err)
+	testkit.Check(t, err)
 	return status
 }
 
@@ -180,7 +173,7 @@ func addHook(t testing.TB, e nodetest.Endpoint) *hook {
 	server := httptest.NewServer(h)
 	t.Cleanup(server.Close)
 	_, err := e.Admin().AddListener(t.Context(), client.NewListener{Listener: client.Listener{Name: "hook", URL: server.URL, AllBuckets: true, Batch: 100}})
-	must(t, err)
+	testkit.Check(t, err)
 	return h
 }
 

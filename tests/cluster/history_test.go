@@ -248,8 +248,8 @@ func (h *history) check() {
 		}
 		result, info := porcupine.CheckOperationsVerbose(model(), operations, time.Minute)
 		picture, err := os.CreateTemp("", "history-*.html")
-		must(t, err)
-		must(t, errors.Join(porcupine.Visualize(model(), info, picture), picture.Close()))
+		testkit.Check(t, err)
+		testkit.Check(t, errors.Join(porcupine.Visualize(model(), info, picture), picture.Close()))
 		t.Fatalf("the %d operations in %s are not linearizable (%s): see %s", len(operations), prefix, result, picture.Name())
 	}
 }

@@ -111,7 +111,7 @@ func TestNodesThatStartTogetherWaitForTheFirst(t *testing.T) {
 	}
 	<-refused
 	first.Restart()
-	must(t, errors.Join(<-results, <-results, <-results, <-results))
+	testkit.Check(t, errors.Join(<-results, <-results, <-results, <-results))
 	testkit.Eventually(t, "the site settles", func() bool { return first.Settled(5) == nil })
 	wire.mu.Lock()
 	defer wire.mu.Unlock()
@@ -143,7 +143,7 @@ func TestAJoinGoesOnAfterAPowerCut(t *testing.T) {
 		cancel()
 		if len(left) == 0 {
 			fs.SetHook(nil)
-			must(t, err)
+			testkit.Check(t, err)
 			break
 		}
 		cfg.FS = <-left

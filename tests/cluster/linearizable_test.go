@@ -82,7 +82,7 @@ func (h havoc) replaceLeader() {
 	h.Heal()
 	h.Settle()
 	n := h.leader()
-	must(h.t, h.anyOf(h.Others(n)).Admin().RemoveNode(h.t.Context(), n.Config.Node, nil))
+	testkit.Check(h.t, h.anyOf(h.Others(n)).Admin().RemoveNode(h.t.Context(), n.Config.Node, nil))
 	awaitRemoval(h.t, n)
 	h.history.remove(h.t, n.S3URL)
 }

@@ -151,7 +151,7 @@ func TestTheNodeCommands(t *testing.T) {
 		t.Errorf("the removed node exited with %d", status)
 	}
 	var nodes []client.NodeStatus
-	must(t, json.Unmarshal([]byte(tarn(all[0], 0, "", "node", "list", "--json")), &nodes))
+	testkit.Check(t, json.Unmarshal([]byte(tarn(all[0], 0, "", "node", "list", "--json")), &nodes))
 	if len(nodes) != 3 || !nodes[2].Alive || nodes[2].Version == "" {
 		t.Errorf("listed %+v", nodes)
 	}

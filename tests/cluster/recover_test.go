@@ -40,7 +40,7 @@ func goOnAlone(t *testing.T, options ...nodetest.Option) {
 	}
 
 	_, err := recovery.Run(recoveryOf(survivor))
-	must(t, err)
+	testkit.Check(t, err)
 	survivor.Restart()
 	c.Settle()
 	status := statusOf(t, survivor.Endpoint)
@@ -85,7 +85,7 @@ func TestABackupNodeIsRecoveredThoughThePowerIsCut(t *testing.T) {
 		_, err := recovery.Run(recoveryOf(backup))
 		if backup.Disk() == fs {
 			fs.SetHook(nil)
-			must(t, err)
+			testkit.Check(t, err)
 			break
 		}
 		if step == 25 {
@@ -115,7 +115,7 @@ func TestRecoveryGivesUpAGroupOnlyIfTold(t *testing.T) {
 	wantError(t, err, "does not hold data-1")
 	options.EmptyMissing = true
 	_, err = recovery.Run(options)
-	must(t, err)
+	testkit.Check(t, err)
 	survivor.Restart()
 	requireObjects(t, survivor.Endpoint, paths)
 	hook.await(t, fill(survivor.MakeBucket(lost.Name), "anew", 2))

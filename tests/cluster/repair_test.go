@@ -50,8 +50,8 @@ func TestReadsAndScrubsRepairBlobs(t *testing.T) {
 	}
 
 	reader := c.Nodes[1]
-	must(t, reader.Disk().Flip(files[0], 100_000))
-	must(t, reader.Disk().Remove(files[1]))
+	testkit.Check(t, reader.Disk().Flip(files[0], 100_000))
+	testkit.Check(t, reader.Disk().Remove(files[1]))
 	requireObjects(t, reader.Endpoint, paths)
 	testkit.Eventually(t, "reads alone repair both", func() bool {
 		return slices.EqualFunc(files, blobFiles(t, reader), func(a, b string) bool { return sameFile(c.Nodes[0], reader, a) && a == b })
@@ -61,14 +61,14 @@ func TestReadsAndScrubsRepairBlobs(t *testing.T) {
 	// Three different blobs: a node that is asked for a bad one repairs it at once,
 	// perhaps before its own scrub gets there. None is removed, since a node that
 	// is still checking its journal would fetch that by itself.
-	must(t, c.Nodes[0].Disk().Flip(files[1], 5000))
-	must(t, reader.Disk().Flip(files[2], 5000))
-	must(t, c.Nodes[2].Disk().Flip(files[0], 5000))
+	testkit.Check(t, c.Nodes[0].Disk().Flip(files[1], 5000))
+	testkit.Check(t, reader.Disk().Flip(files[2], 5000))
+	testkit.Check(t, c.Nodes[2].Disk().Flip(files[0], 5000))
 	scrub(3, 3)
 	scrub(0, 0)
 
 	for _, n := range c.Nodes {
-		must(t, n.Disk().Flip(files[0], 5000))
+		testkit.Check(t, n.Disk().Flip(files[0], 5000))
 	}
 	scrub(3, 0)
 	s3, served := newCaller(t, time.Minute), 0

@@ -64,10 +64,10 @@ func TestABacklogCostsZooKeeperNothing(t *testing.T) {
 	n := nodetest.Start(t, coordinatedBy(zk), groups(1))
 	b, hook := n.MakeBucket("bucket"), addHook(t, n.Endpoint)
 	_, err := n.Admin().PauseListener(t.Context(), "hook")
-	must(t, err)
+	testkit.Check(t, err)
 	zxid := func() int64 {
 		id, err := strconv.ParseInt(zk.Stat("Zxid"), 0, 64)
-		must(t, err)
+		testkit.Check(t, err)
 		return id
 	}
 	// claim has the node lead in a new term, and waits until the cursor is of that.
@@ -90,7 +90,7 @@ func TestABacklogCostsZooKeeperNothing(t *testing.T) {
 	r := n.Replicas().Get("data-0")
 	for i := range backlog {
 		_, err := n.Router().Do(t.Context(), &op.Request{Caller: op.Server(), Group: r.Name(), Op: &op.Request_RaiseMarks{RaiseMarks: &change.Marks{Fence: int64(i + 1)}}})
-		must(t, errors.Join(err, r.Roll()))
+		testkit.Check(t, errors.Join(err, r.Roll()))
 	}
 	n.Bucket(b.Name).Put("last", nil)
 	if segments := len(r.Segments()); segments < backlog {
@@ -103,6 +103,6 @@ func TestABacklogCostsZooKeeperNothing(t *testing.T) {
 		t.Errorf("%s znodes became %s", znodes, znodesAfter)
 	}
 	_, err = n.Admin().ResumeListener(t.Context(), "hook")
-	must(t, err)
+	testkit.Check(t, err)
 	hook.await(t, []string{"bucket/first", "bucket/last"})
 }

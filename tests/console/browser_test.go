@@ -132,22 +132,15 @@ func (b *tab) signIn(accessKey, secretKey string) {
 	b.click("Sign in")
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
-	must(b.t, chromedp.Do(b.ctx, steps...))
+	testkit.Check(b.t, chromedp.Do(b.ctx, steps...))
 }
 
 func eval[T any](b *tab, expression string) T {
 	b.t.Helper()
 	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](expression, chromedp.EvalAwaitPromise))
-	must(b.t, err)
+	testkit.Check(b.t, err)
 	return value
 }
 
@@ -155,7 +148,7 @@ func eval[T any](b *tab, expression string) T {
 func until[T any](b *tab, function string, args ...string) T {
 	b.t.Helper()
 	list, err := json.Marshal(append([]string{}, args...))
-	must(b.t, err)
+	testkit.Check(b.t, err)
 	call := chromedp.Evaluate[[]T](fmt.Sprintf("{%s\n[%s(...%s)].filter((x) => x !== undefined && x !== false)}", userScript, function, list))
 	var found []T
 	defer func() {
@@ -205,7 +198,7 @@ func (b *tab) choose(files map[string][]byte) {
 	var paths []string
 	for name, content := range files {
 		paths = append(paths, filepath.Join(dir, name))
-		must(b.t, os.WriteFile(paths[len(paths)-1], content, 0o600))
+		testkit.Check(b.t, os.WriteFile(paths[len(paths)-1], content, 0o600))
 	}
 	b.see("Upload")
 	b.do(chromedp.SetUploadFiles(chromedp.CSS("input[type=file][multiple]"), paths))
@@ -216,7 +209,7 @@ func (b *tab) download(control, name string) (content []byte) {
 	b.t.Helper()
 	dir := b.t.TempDir()
 	_, err := chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: dir})
-	must(b.t, err)
+	testkit.Check(b.t, err)
 	b.click(control)
 	testkit.Eventually(b.t, "the download of "+name, func() bool {
 		content, err = os.ReadFile(filepath.Join(dir, name))
@@ -255,9 +248,9 @@ func (b *tab) inspect(name string) {
 		_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: view.scheme}},
 		})
-		must(b.t, err)
+		testkit.Check(b.t, err)
 		picture, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
-		must(b.t, err)
-		must(b.t, os.WriteFile(filepath.Join(*screenshots, name+"-"+view.name+".png"), picture, 0o600))
+		testkit.Check(b.t, err)
+		testkit.Check(b.t, os.WriteFile(filepath.Join(*screenshots, name+"-"+view.name+".png"), picture, 0o600))
 	}
 }

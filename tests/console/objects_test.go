@@ -39,7 +39,7 @@ func wantKeys(t *testing.T, bucket nodetest.Bucket, want ...string) {
 func wantNoOpenUploads(t *testing.T, bucket nodetest.Bucket) {
 	t.Helper()
 	listed, err := bucket.ListMultipartUploads(t.Context(), &s3.ListMultipartUploadsInput{Bucket: &bucket.Name})
-	must(t, err)
+	testkit.Check(t, err)
 	if len(listed.Uploads) > 0 {
 		t.Fatal("an upload was left open")
 	}
@@ -52,13 +52,13 @@ func follow(t *testing.T, n *nodetest.Node, link string) []byte {
 		t.Fatalf("the link %s is not to S3 at %s", link, n.URL())
 	}
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, strings.Replace(link, host, "127.0.0.1", 1), nil)
-	must(t, err)
+	testkit.Check(t, err)
 	req.Host = strings.TrimPrefix(fromAfar(n.URL()), "http://")
 	resp, err := n.HTTP().Do(req)
-	must(t, err)
+	testkit.Check(t, err)
 	defer func() { _ = resp.Body.Close() }()
 	content, err := io.ReadAll(resp.Body)
-	must(t, err)
+	testkit.Check(t, err)
 	return content
 }
 
@@ -86,7 +86,7 @@ func TestFilesFromUploadToDelete(t *testing.T) {
 	b.see("film.bin", "17 MiB")
 	photos := n.Bucket("photos")
 	head, err := photos.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &photos.Name, Key: new("film.bin")})
-	must(t, err)
+	testkit.Check(t, err)
 	if !strings.HasSuffix(*head.ETag, `-2"`) || !bytes.Equal(photos.Get("film.bin"), large) {
 		t.Fatalf("the large file did not arrive whole in two parts: ETag %s", *head.ETag)
 	}
@@ -138,7 +138,7 @@ func TestFolderUploadKeepsTheSelection(t *testing.T) {
 	docs := n.MakeBucket("docs")
 	docs.Put("old", nil)
 	tree := filepath.Join(t.TempDir(), "notes")
-	must(t, os.CopyFS(tree, fstest.MapFS{"a.txt": {}, "deep/b.txt": {}}))
+	testkit.Check(t, os.CopyFS(tree, fstest.MapFS{"a.txt": {}, "deep/b.txt": {}}))
 
 	b := openAsRoot(t, n)
 	b.click("Buckets", "docs", "Select old")
@@ -155,7 +155,7 @@ func TestUploadIsRetriedAndCanBeCancelled(t *testing.T) {
 	n := nodetest.Start(t)
 	films := n.MakeBucket("films")
 	target, err := url.Parse(n.URL())
-	must(t, err)
+	testkit.Check(t, err)
 	forward := httputil.NewSingleHostReverseProxy(target)
 	var tries atomic.Int64
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -230,13 +230,13 @@ func TestPagingByKeyboard(t *testing.T) {
 	_, err := many.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
 		Bucket: &many.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
 	})
-	must(t, err)
+	testkit.Check(t, err)
 	var writers errgroup.Group
 	writers.SetLimit(16)
 	for i := range 1050 {
 		writers.Go(func() error { return many.TryPut(fmt.Sprintf("all/k%04d", i), nil) })
 	}
-	must(t, writers.Wait())
+	testkit.Check(t, writers.Wait())
 
 	b := open(t, n)
 	press := func(keys string) { t.Helper(); b.do(chromedp.KeyEvent(keys)) }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/nodetest"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 func TestSignInAndOut(t *testing.T) {
@@ -76,7 +77,7 @@ func TestNarrowKeySeesItsOwnUntilRemoved(t *testing.T) {
 	shared.Put("bob/his", nil)
 	n.MakeBucket("payroll")
 	key, err := n.Admin().CreateKey(t.Context(), client.KeySpec{Account: "ann", KeyScope: client.KeyScope{Buckets: []string{"shared"}, Prefix: "ann/", ReadOnly: true}})
-	must(t, err)
+	testkit.Check(t, err)
 
 	b := open(t, n)
 	b.signIn(key.AccessKey, key.SecretKey)
@@ -98,7 +99,7 @@ func TestNarrowKeySeesItsOwnUntilRemoved(t *testing.T) {
 	b.visit("objects?bucket=payroll")
 	b.see("Denied")
 
-	must(t, n.Admin().RemoveKey(t.Context(), key.AccessKey))
+	testkit.Check(t, n.Admin().RemoveKey(t.Context(), key.AccessKey))
 	b.click("Buckets")
 	b.see("Sign in to Tarn", "removed or has expired")
 }
@@ -109,7 +110,7 @@ func TestNamesAndMetadataStayText(t *testing.T) {
 	_, err := n.MakeBucket("site").PutObject(t.Context(), &s3.PutObjectInput{
 		Bucket: new("site"), Key: new(markup), ContentType: new("text/html"), Metadata: map[string]string{"note": "note" + markup}, Body: strings.NewReader("body" + markup),
 	})
-	must(t, err)
+	testkit.Check(t, err)
 	b := openAsRoot(t, n)
 	shows := func(texts ...string) {
 		t.Helper()

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/nodetest"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 // start returns a node with a bucket, and a hook that hears of every bucket.
@@ -53,14 +54,14 @@ func TestEventsWaitForASinkThatIsOutOfOrder(t *testing.T) {
 func upload(t *testing.T, b nodetest.Bucket, key string, parts ...[]byte) *s3.CompleteMultipartUploadInput {
 	t.Helper()
 	opened, err := b.CreateMultipartUpload(t.Context(), &s3.CreateMultipartUploadInput{Bucket: &b.Name, Key: &key})
-	must(t, err)
+	testkit.Check(t, err)
 	all := new(types.CompletedMultipartUpload)
 	for i, part := range parts {
 		number := new(int32(i + 1))
 		out, err := b.UploadPart(t.Context(), &s3.UploadPartInput{
 			Bucket: &b.Name, Key: &key, UploadId: opened.UploadId, PartNumber: number, Body: bytes.NewReader(part),
 		})
-		must(t, err)
+		testkit.Check(t, err)
 		all.Parts = append(all.Parts, types.CompletedPart{ETag: out.ETag, PartNumber: number})
 	}
 	return &s3.CompleteMultipartUploadInput{Bucket: &b.Name, Key: &key, UploadId: opened.UploadId, MultipartUpload: all}
@@ -77,9 +78,9 @@ func TestWhatIsRefusedIsNeverAnnounced(t *testing.T) {
 	_, wrongPart := b.CompleteMultipartUpload(ctx, complete)
 
 	signed, err := s3.NewPresignClient(b.Client).PresignPutObject(ctx, &s3.PutObjectInput{Bucket: &b.Name, Key: new("short")})
-	must(t, err)
+	testkit.Check(t, err)
 	req, err := http.NewRequestWithContext(ctx, http.MethodPut, signed.URL, io.MultiReader(bytes.NewReader(make([]byte, 64<<10)), iotest.ErrReader(io.ErrClosedPipe)))
-	must(t, err)
+	testkit.Check(t, err)
 	req.ContentLength = 100 << 10
 	_, cutShort := n.HTTP().Do(req)
 	if wrongSum == nil || exists == nil || wrongPart == nil || cutShort == nil {
@@ -97,7 +98,7 @@ func TestAnUploadIsAnnouncedOnceAndWhole(t *testing.T) {
 	var etag string
 	for range 2 {
 		out, err := b.CompleteMultipartUpload(t.Context(), complete)
-		must(t, err)
+		testkit.Check(t, err)
 		etag = strings.Trim(*out.ETag, `"`)
 	}
 	drain(t, n.Endpoint, "hook")
@@ -157,9 +158,9 @@ func TestTaggingNamesTheKeyAndPrincipalButNoSecret(t *testing.T) {
 	b.Put("k", nil)
 	tags := &types.Tagging{TagSet: []types.Tag{{Key: new("a"), Value: new("b")}}}
 	_, err := b.PutObjectTagging(t.Context(), &s3.PutObjectTaggingInput{Bucket: &b.Name, Key: new("k"), Tagging: tags})
-	must(t, err)
+	testkit.Check(t, err)
 	_, err = b.DeleteObjectTagging(t.Context(), &s3.DeleteObjectTaggingInput{Bucket: &b.Name, Key: new("k")})
-	must(t, err)
+	testkit.Check(t, err)
 	drain(t, n.Endpoint, "hook")
 	bodies, records := h.heard()
 	var names []string
@@ -186,7 +187,7 @@ func TestARuleRoutesOnceHoweverItIsSpelt(t *testing.T) {
 	}
 	const arn = "arn:tarn:sqs::routed:webhook"
 	b.Put("before", nil)
-	must(t, route(arn))
+	testkit.Check(t, route(arn))
 	for _, other := range []string{arn, "arn:minio:sqs:us-east-1:routed:webhook", "arn:aws:sqs:us-east-1:123456789012:routed", "arn:tarn:sqs::unknown:webhook"} {
 		if err := route(arn, other); err == nil || !strings.Contains(err.Error(), "InvalidArgument") {
 			t.Errorf("a second rule for %s: %v", other, err)

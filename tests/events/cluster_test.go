@@ -63,13 +63,13 @@ func TestANodeThatLacksTheGroupManagesAndWatchesIt(t *testing.T) {
 	b.Put("poison", nil)
 	awaitState(t, stranger.Endpoint, "hook", client.FeedFailing)
 	seek, err := admin.SeekListener(t.Context(), "hook", client.Next)
-	must(t, err)
+	testkit.Check(t, err)
 	expectText(t, seek.Skipped, "photos/poison")
 	drain(t, stranger.Endpoint, "hook")
 	expectKeys(t, h.keys(), "a")
 
 	var watched []record
-	must(t, admin.Watch(t.Context(), client.WatchOptions{Bucket: "photos", From: client.Start, NoFollow: true}, func(e client.WatchEvent) error {
+	testkit.Check(t, admin.Watch(t.Context(), client.WatchOptions{Bucket: "photos", From: client.Start, NoFollow: true}, func(e client.WatchEvent) error {
 		watched = append(watched, recordsOf(e.Message)...)
 		return nil
 	}))

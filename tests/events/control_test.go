@@ -12,6 +12,7 @@ import (
 	"github.com/tarn-store/tarn/internal/config"
 	"github.com/tarn-store/tarn/internal/node"
 	"github.com/tarn-store/tarn/internal/nodetest"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 // tarn runs a command that must end with a status, and returns all it printed.
@@ -76,10 +77,10 @@ func TestAListenerFromAddToRemove(t *testing.T) {
 	expectText(t, tarn(t, e, 1, "listener", "test", "hook"), "500")
 
 	resp, err := n.HTTP().Get(n.APIURL + "/_tarn/metrics")
-	must(t, err)
+	testkit.Check(t, err)
 	defer resp.Body.Close()
 	metrics, err := io.ReadAll(resp.Body)
-	must(t, err)
+	testkit.Check(t, err)
 	shown := string(metrics) + tarn(t, e, 0, "status", "--json") + tarn(t, e, 0, "listener", "list", "--json")
 	expectText(t, shown, `tarn_feed_delivered_total{feed="hook",kind="listener"} 5`, `"segment": "edits_00000000000000000001"`, `"token": "[redacted]"`)
 	if strings.Contains(shown, "hunter2") {
@@ -97,7 +98,7 @@ func TestDeclaredListenersFollowTheFileAndKeepTheirPlace(t *testing.T) {
 	n := nodetest.Start(t, func(c *node.Config) {
 		c.Listeners = []config.Listener{{Name: "hook", URL: config.Secret(down.URL), AllBuckets: true}}
 	})
-	must(t, n.AwaitReady(t.Context()))
+	testkit.Check(t, n.AwaitReady(t.Context()))
 	n.MakeBucket("photos").Put("a", nil)
 	n.Config.Listeners[0].URL = config.Secret(up.URL)
 	n.Restart()
@@ -124,7 +125,7 @@ func TestWatchResumesFromItsToken(t *testing.T) {
 	watch := func(from string) (keys, tokens []string) {
 		for line := range strings.Lines(tarn(t, n.Endpoint, 0, "watch", "s3://photos/up/", "--from", from, "--no-follow", "--json")) {
 			var m struct{ Token string }
-			must(t, json.Unmarshal([]byte(line), &m))
+			testkit.Check(t, json.Unmarshal([]byte(line), &m))
 			keys, tokens = append(keys, keysOf(recordsOf([]byte(line)))...), append(tokens, m.Token)
 		}
 		return keys, tokens
@@ -148,7 +149,7 @@ func TestAWatchNeedsTheRightToListItsBucket(t *testing.T) {
 	b.Put("public/a", nil)
 	b.Put("private/b", nil)
 	key, err := n.Admin().CreateKey(t.Context(), client.KeySpec{Account: "alice", KeyScope: client.KeyScope{Buckets: []string{"photos"}, Prefix: "public/"}})
-	must(t, err)
+	testkit.Check(t, err)
 	var heard []string
 	watch := func(o client.WatchOptions) error {
 		o.From, o.NoFollow = client.Start, true
@@ -162,7 +163,7 @@ func TestAWatchNeedsTheRightToListItsBucket(t *testing.T) {
 			t.Errorf("%+v: %v", o, err)
 		}
 	}
-	must(t, watch(client.WatchOptions{Bucket: "photos", Prefix: "public/"}))
+	testkit.Check(t, watch(client.WatchOptions{Bucket: "photos", Prefix: "public/"}))
 	expectKeys(t, heard, "public/a")
 }
 
@@ -176,13 +177,13 @@ func TestTheLedgerIsReadFromAPosition(t *testing.T) {
 			kinds = append(kinds, string(c.Type))
 			return nil
 		})
-		must(t, err)
+		testkit.Check(t, err)
 		return reached
 	}
 	reached := read(client.Start)
 	b.Put("k", nil)
 	_, err := n.Admin().CreateKey(t.Context(), client.KeySpec{Account: "alice"})
-	must(t, err)
+	testkit.Check(t, err)
 	read(read(reached))
 	slices.Sort(kinds)
 	expectKeys(t, kinds, "bucket_made", "key_made", "object_put")
@@ -199,7 +200,7 @@ func TestMinioClientsListen(t *testing.T) {
 		b.Put("up/a b", nil)
 		select {
 		case info := <-heard:
-			if must(t, info.Err); info.Records[0].S3.Object.Key != "up/a b" || info.Records[0].EventName != "s3:ObjectCreated:Put" {
+			if testkit.Check(t, info.Err); info.Records[0].S3.Object.Key != "up/a b" || info.Records[0].EventName != "s3:ObjectCreated:Put" {
 				t.Fatalf("heard %+v", info)
 			}
 			return

@@ -18,13 +18,6 @@ import (
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // record is what the tests read of an event in the aws format.
 type record struct {
 	EventName    string
@@ -145,7 +138,7 @@ func listen(t testing.TB, e nodetest.Endpoint, l client.Listener) {
 		l.Name, l.AllBuckets = "hook", true
 	}
 	_, err := e.Admin().AddListener(t.Context(), client.NewListener{Listener: l})
-	must(t, err)
+	testkit.Check(t, err)
 }
 
 func await(t testing.TB, e nodetest.Endpoint, name, what string, holds func(client.FeedStatus) bool) client.FeedStatus {

@@ -97,7 +97,7 @@ func TestACleanRestartRepeatsNothing(t *testing.T) {
 func TestKafkaGetsEachEventExactlyOnceThroughKills(t *testing.T) {
 	t.Parallel()
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(3, "events"))
-	must(t, err)
+	testkit.Check(t, err)
 	t.Cleanup(cluster.Close)
 	p, rng := nodetest.StartProcess(t), testkit.Rand(t)
 	listen(t, p.Endpoint, client.Listener{URL: "kafka://" + strings.Join(cluster.ListenAddrs(), ",") + "/events", ExactlyOnce: true})
@@ -105,7 +105,7 @@ func TestKafkaGetsEachEventExactlyOnceThroughKills(t *testing.T) {
 	for round := range 4 {
 		// Each kill waits until this owner is at work, and so has something to repeat.
 		before, err := admin.Listener(t.Context(), "hook")
-		must(t, err)
+		testkit.Check(t, err)
 		interrupt(t, b, round, 50+rng.IntN(100), func() {
 			await(t, p.Endpoint, "hook", "delivering", func(s client.FeedStatus) bool { return s.Delivered > before.Delivered })
 			p.Kill()
@@ -121,7 +121,7 @@ func TestKafkaGetsEachEventExactlyOnceThroughKills(t *testing.T) {
 	drain(t, p.Endpoint, "hook")
 	stored := b.Keys()
 	consumer, err := kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.ConsumeTopics("events"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
-	must(t, err)
+	testkit.Check(t, err)
 	defer consumer.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()

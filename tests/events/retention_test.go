@@ -77,10 +77,10 @@ func TestDroppingHistoryFreesIt(t *testing.T) {
 	n := nodetest.Start(t, nodetest.OnDisk(t), func(c *node.Config) { c.CleanEvery = 100 * time.Millisecond })
 	churn(n.MakeBucket("photos"))
 	before, err := n.Admin().History(t.Context())
-	must(t, err)
+	testkit.Check(t, err)
 	expectText(t, tarn(t, n.Endpoint, 0, "history", "show"), "first write", "the history window")
 	after, err := n.Admin().DropHistory(t.Context(), time.Now())
-	must(t, err)
+	testkit.Check(t, err)
 	if before.Bytes < 18<<20 || after.Bytes > before.Bytes/2 || after.Since.IsZero() {
 		t.Fatalf("history went from %+v to %+v", before, after)
 	}
@@ -89,7 +89,7 @@ func TestDroppingHistoryFreesIt(t *testing.T) {
 
 func firstTxid(t *testing.T, n *nodetest.Node) (greatest uint64) {
 	h, err := n.Admin().History(t.Context())
-	must(t, err)
+	testkit.Check(t, err)
 	for _, g := range h.Groups {
 		if strings.HasPrefix(g.Group, "data-") {
 			greatest = max(greatest, g.FirstTxid)
@@ -111,15 +111,15 @@ func TestABacklogIsKeptUntilItsLimitOrItsListenerGoes(t *testing.T) {
 		t.Fatalf("the overrun shows as %+v", s)
 	}
 	_, err := admin.SeekListener(t.Context(), "limited", client.Now)
-	must(t, err)
+	testkit.Check(t, err)
 	awaitState(t, n.Endpoint, "limited", client.FeedOK)
 
 	history, err := admin.DropHistory(t.Context(), time.Now())
-	must(t, err)
+	testkit.Check(t, err)
 	if expectText(t, fmt.Sprint(history), "listener hook"); firstTxid(t, n) > 5 {
 		t.Fatalf("the backlog was dropped: %+v", history)
 	}
-	must(t, admin.RemoveListener(t.Context(), "hook"))
+	testkit.Check(t, admin.RemoveListener(t.Context(), "hook"))
 	testkit.Eventually(t, "the journal to be freed", func() bool { return firstTxid(t, n) > 50 })
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/nodetest"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 // answering replaces the source's replies for one sub-resource.
@@ -33,8 +34,8 @@ func TestPublicGrantsDoNotCarryWithoutTheirGuards(t *testing.T) {
 	source, n := nodetest.Start(t), nodetest.Start(t)
 	b, m := source.MakeBucket("site"), meddle(t, source)
 	b.Put("page", []byte("x"))
-	got(b.PutObjectAcl(t.Context(), &s3.PutObjectAclInput{Bucket: &b.Name, Key: aws.String("page"), ACL: types.ObjectCannedACLPublicRead}))
-	got(b.PutBucketAcl(t.Context(), &s3.PutBucketAclInput{Bucket: &b.Name, ACL: types.BucketCannedACLPublicRead}))
+	testkit.Must(b.PutObjectAcl(t.Context(), &s3.PutObjectAclInput{Bucket: &b.Name, Key: aws.String("page"), ACL: types.ObjectCannedACLPublicRead}))
+	testkit.Must(b.PutBucketAcl(t.Context(), &s3.PutBucketAclInput{Bucket: &b.Name, ACL: types.BucketCannedACLPublicRead}))
 	quick, want := m.ImportOptions, client.ImportResult{Copied: 1}
 	quick.Quick = true
 	for name, fault := range map[string]func(*http.Response){
@@ -61,10 +62,10 @@ func TestPoliciesThatMeanMoreHereAreReported(t *testing.T) {
 	source, n := nodetest.Start(t), nodetest.Start(t)
 	b, m := source.MakeBucket("site"), meddle(t, source)
 	b.Put("page", []byte("x"))
-	got(b.PutBucketPolicy(t.Context(), &s3.PutBucketPolicyInput{Bucket: &b.Name, Policy: readPolicy("arn:aws:iam::123456789012:user/alice")}))
+	testkit.Must(b.PutBucketPolicy(t.Context(), &s3.PutBucketPolicyInput{Bucket: &b.Name, Policy: readPolicy("arn:aws:iam::123456789012:user/alice")}))
 	expect(t, n, m.ImportOptions, client.ImportResult{Copied: 1}, "its policy names alice")
 
-	got(b.PutBucketPolicy(t.Context(), &s3.PutBucketPolicyInput{Bucket: &b.Name, Policy: readPolicy("*")}))
+	testkit.Must(b.PutBucketPolicy(t.Context(), &s3.PutBucketPolicyInput{Bucket: &b.Name, Policy: readPolicy("*")}))
 	m.set(answering("publicAccessBlock", http.StatusForbidden, ""))
 	expect(t, n, m.ImportOptions, client.ImportResult{Unchanged: 1}, "policy setting was not carried: it is public")
 	if isPublic(t, n, "/site/page") {
@@ -85,7 +86,7 @@ func TestTagsThatAreNotCountedOnHead(t *testing.T) {
 	putParts(t, b.Client, b.Name, "parts", 5<<20, 1)
 	for _, key := range []string{"small", "parts"} {
 		tags := &types.Tagging{TagSet: []types.Tag{{Key: aws.String("keep"), Value: aws.String("yes")}}}
-		got(b.PutObjectTagging(t.Context(), &s3.PutObjectTaggingInput{Bucket: &b.Name, Key: &key, Tagging: tags}))
+		testkit.Must(b.PutObjectTagging(t.Context(), &s3.PutObjectTaggingInput{Bucket: &b.Name, Key: &key, Tagging: tags}))
 	}
 	uncounted := func(resp *http.Response) {
 		if resp.Request.Method == http.MethodHead {
@@ -103,6 +104,6 @@ func TestTagsThatAreNotCountedOnHead(t *testing.T) {
 	mirrors(t, n.S3(), b.Client, b.Name)
 
 	m.set(uncounted)
-	got(b.DeleteObjectTagging(t.Context(), &s3.DeleteObjectTaggingInput{Bucket: &b.Name, Key: aws.String("small")}))
+	testkit.Must(b.DeleteObjectTagging(t.Context(), &s3.DeleteObjectTaggingInput{Bucket: &b.Name, Key: aws.String("small")}))
 	expect(t, n, m.ImportOptions, client.ImportResult{Updated: 1, Unchanged: 1})
 }

@@ -28,7 +28,7 @@ type meddler struct {
 }
 
 func meddle(t *testing.T, source *nodetest.Node) *meddler {
-	m, to := new(meddler), got(url.Parse(source.S3URL))
+	m, to := new(meddler), testkit.Must(url.Parse(source.S3URL))
 	m.set(func(*http.Response) {})
 	server := httptest.NewServer(&httputil.ReverseProxy{
 		Rewrite:        func(r *httputil.ProxyRequest) { r.SetURL(to); r.Out.Host = r.In.Host },
@@ -54,13 +54,13 @@ func TestDamagedContentIsNotTaken(t *testing.T) {
 	putParts(t, b.Client, b.Name, "parts", 5<<20, 1)
 	m.set(func(resp *http.Response) {
 		if isContent(resp) {
-			data := got(io.ReadAll(resp.Body))
+			data := testkit.Must(io.ReadAll(resp.Body))
 			data[0]++
 			resp.Body = io.NopCloser(bytes.NewReader(data))
 		}
 	})
 	expect(t, n, m.ImportOptions, client.ImportResult{Failed: 2}, "data/small: what the source sent does not match", "data/parts: what")
-	if here := n.Bucket("data"); len(here.Keys()) > 0 || len(got(here.ListMultipartUploads(t.Context(), &s3.ListMultipartUploadsInput{Bucket: &b.Name})).Uploads) > 0 {
+	if here := n.Bucket("data"); len(here.Keys()) > 0 || len(testkit.Must(here.ListMultipartUploads(t.Context(), &s3.ListMultipartUploadsInput{Bucket: &b.Name})).Uploads) > 0 {
 		t.Fatal("something damaged was kept")
 	}
 	m.KeepUnverified = true

@@ -21,14 +21,6 @@ import (
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
-// got fails the test by a panic, so that a call can be wrapped in place.
-func got[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 // startMinIO returns a real one, in a region that the import has to learn.
 func startMinIO(t *testing.T, like *nodetest.Node) (url string, c *s3.Client) {
 	program, address, dir := testkit.Need(t, "minio", "it is the source of an import"), testkit.FreeAddr(t), t.TempDir()
@@ -75,48 +67,48 @@ func expect(t *testing.T, n *nodetest.Node, o client.ImportOptions, want client.
 }
 
 func put(t *testing.T, c *s3.Client, bucket, key, content string) *string {
-	return got(c.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &bucket, Key: &key, Body: strings.NewReader(content)})).VersionId
+	return testkit.Must(c.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &bucket, Key: &key, Body: strings.NewReader(content)})).VersionId
 }
 
 func remove(t *testing.T, c *s3.Client, bucket, key string, id *string) {
-	got(c.DeleteObject(t.Context(), &s3.DeleteObjectInput{Bucket: &bucket, Key: &key, VersionId: id}))
+	testkit.Must(c.DeleteObject(t.Context(), &s3.DeleteObjectInput{Bucket: &bucket, Key: &key, VersionId: id}))
 }
 
 func setVersioning(t *testing.T, c *s3.Client, bucket string, status types.BucketVersioningStatus) {
-	got(c.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{Bucket: &bucket, VersioningConfiguration: &types.VersioningConfiguration{Status: status}}))
+	testkit.Must(c.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{Bucket: &bucket, VersioningConfiguration: &types.VersioningConfiguration{Status: status}}))
 }
 
 func putParts(t *testing.T, c *s3.Client, bucket, key string, sizes ...int) {
 	const crc = types.ChecksumAlgorithmCrc32
-	upload := got(c.CreateMultipartUpload(t.Context(), &s3.CreateMultipartUploadInput{Bucket: &bucket, Key: &key, ChecksumAlgorithm: crc}))
+	upload := testkit.Must(c.CreateMultipartUpload(t.Context(), &s3.CreateMultipartUploadInput{Bucket: &bucket, Key: &key, ChecksumAlgorithm: crc}))
 	var done types.CompletedMultipartUpload
 	for i, size := range sizes {
 		number := aws.Int32(int32(i + 1))
-		out := got(c.UploadPart(t.Context(), &s3.UploadPartInput{
+		out := testkit.Must(c.UploadPart(t.Context(), &s3.UploadPartInput{
 			Bucket: &bucket, Key: &key, UploadId: upload.UploadId, PartNumber: number, ChecksumAlgorithm: crc, Body: bytes.NewReader(bytes.Repeat([]byte{byte(i)}, size)),
 		}))
 		done.Parts = append(done.Parts, types.CompletedPart{PartNumber: number, ETag: out.ETag, ChecksumCRC32: out.ChecksumCRC32})
 	}
-	got(c.CompleteMultipartUpload(t.Context(), &s3.CompleteMultipartUploadInput{Bucket: &bucket, Key: &key, UploadId: upload.UploadId, MultipartUpload: &done}))
+	testkit.Must(c.CompleteMultipartUpload(t.Context(), &s3.CompleteMultipartUploadInput{Bucket: &bucket, Key: &key, UploadId: upload.UploadId, MultipartUpload: &done}))
 }
 
 // look describes every version of a bucket as a client sees it.
 func look(t *testing.T, c *s3.Client, bucket string) (all []string) {
 	ctx := t.Context()
-	list := got(c.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &bucket}))
+	list := testkit.Must(c.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &bucket}))
 	for _, m := range list.DeleteMarkers {
 		all = append(all, fmt.Sprintln("marker", *m.Key, *m.VersionId, *m.IsLatest, m.LastModified))
 	}
 	for _, v := range list.Versions {
-		o := got(c.GetObject(ctx, &s3.GetObjectInput{Bucket: &bucket, Key: v.Key, VersionId: v.VersionId}))
-		line := fmt.Sprintln(*v.Key, *v.VersionId, *v.IsLatest, v.LastModified, *v.ETag, md5.Sum(got(io.ReadAll(o.Body))), o.Body.Close(), o.Metadata,
+		o := testkit.Must(c.GetObject(ctx, &s3.GetObjectInput{Bucket: &bucket, Key: v.Key, VersionId: v.VersionId}))
+		line := fmt.Sprintln(*v.Key, *v.VersionId, *v.IsLatest, v.LastModified, *v.ETag, md5.Sum(testkit.Must(io.ReadAll(o.Body))), o.Body.Close(), o.Metadata,
 			aws.ToString(o.ContentType), aws.ToString(o.ContentEncoding), aws.ToString(o.CacheControl), aws.ToString(o.ChecksumCRC32),
 			o.ObjectLockMode, o.ObjectLockRetainUntilDate, o.ObjectLockLegalHoldStatus == types.ObjectLockLegalHoldStatusOn)
-		for _, tag := range got(c.GetObjectTagging(ctx, &s3.GetObjectTaggingInput{Bucket: &bucket, Key: v.Key, VersionId: v.VersionId})).TagSet {
+		for _, tag := range testkit.Must(c.GetObjectTagging(ctx, &s3.GetObjectTaggingInput{Bucket: &bucket, Key: v.Key, VersionId: v.VersionId})).TagSet {
 			line += *tag.Key + "=" + *tag.Value
 		}
 		if strings.Contains(*v.ETag, "-") {
-			head := got(c.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &bucket, Key: v.Key, VersionId: v.VersionId, PartNumber: aws.Int32(1)}))
+			head := testkit.Must(c.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &bucket, Key: v.Key, VersionId: v.VersionId, PartNumber: aws.Int32(1)}))
 			line += fmt.Sprint(" first part ", *head.ContentLength)
 		}
 		all = append(all, line)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/nodetest"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 func TestMovingInFromMinIO(t *testing.T) {
@@ -33,16 +34,16 @@ func moveIn(t *testing.T, n *nodetest.Node, url string, there *s3.Client) {
 	plain, versioned, vault := "plain", "versioned", "vault"
 	all := []string{plain, versioned, vault}
 	for _, name := range all {
-		got(there.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &name, ObjectLockEnabledForBucket: aws.Bool(name == vault)}))
+		testkit.Must(there.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &name, ObjectLockEnabledForBucket: aws.Bool(name == vault)}))
 	}
 	tags := &types.Tagging{TagSet: []types.Tag{{Key: aws.String("team"), Value: aws.String("a b")}}}
-	got(there.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{Bucket: &plain, Tagging: tags}))
-	got(there.PutBucketPolicy(ctx, &s3.PutBucketPolicyInput{Bucket: &plain, Policy: aws.String(
+	testkit.Must(there.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{Bucket: &plain, Tagging: tags}))
+	testkit.Must(there.PutBucketPolicy(ctx, &s3.PutBucketPolicyInput{Bucket: &plain, Policy: aws.String(
 		`{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Principal":{"AWS":["*"]},"Action":["s3:GetObject"],"Resource":["arn:aws:s3:::plain/page"]}]}`)}))
-	got(there.PutBucketLifecycleConfiguration(ctx, &s3.PutBucketLifecycleConfigurationInput{Bucket: &plain, LifecycleConfiguration: &types.BucketLifecycleConfiguration{
+	testkit.Must(there.PutBucketLifecycleConfiguration(ctx, &s3.PutBucketLifecycleConfigurationInput{Bucket: &plain, LifecycleConfiguration: &types.BucketLifecycleConfiguration{
 		Rules: []types.LifecycleRule{{Status: "Enabled", Filter: &types.LifecycleRuleFilter{Prefix: aws.String("tmp/")}, Expiration: &types.LifecycleExpiration{Days: aws.Int32(7)}}},
 	}}))
-	got(there.PutObject(ctx, &s3.PutObjectInput{
+	testkit.Must(there.PutObject(ctx, &s3.PutObjectInput{
 		Bucket: &plain, Key: aws.String("page"), Body: strings.NewReader("not really gzip"), ContentType: aws.String("text/html"),
 		ContentEncoding: aws.String("gzip"), CacheControl: aws.String("no-cache"), Metadata: map[string]string{"by": "me"}, Tagging: aws.String("old=tag"),
 	}))
@@ -61,7 +62,7 @@ func moveIn(t *testing.T, n *nodetest.Node, url string, there *s3.Client) {
 	remove(t, there, versioned, "deleted", nil)
 
 	put(t, there, vault, "older than the default", "x")
-	got(there.PutObjectLockConfiguration(ctx, &s3.PutObjectLockConfigurationInput{Bucket: &vault, ObjectLockConfiguration: &types.ObjectLockConfiguration{
+	testkit.Must(there.PutObjectLockConfiguration(ctx, &s3.PutObjectLockConfigurationInput{Bucket: &vault, ObjectLockConfiguration: &types.ObjectLockConfiguration{
 		ObjectLockEnabled: "Enabled", Rule: &types.ObjectLockRule{DefaultRetention: &types.DefaultRetention{Mode: "COMPLIANCE", Days: aws.Int32(1)}},
 	}}))
 	put(t, there, vault, "locked", "x")
@@ -69,10 +70,10 @@ func moveIn(t *testing.T, n *nodetest.Node, url string, there *s3.Client) {
 	expect(t, n, o, client.ImportResult{Copied: 17})
 	mirrors(t, here, there, all...)
 	if !isPublic(t, n, "/plain/page") || isPublic(t, n, "/plain/goes") ||
-		len(got(here.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: &plain})).TagSet) != 1 ||
-		len(got(here.GetBucketLifecycleConfiguration(ctx, &s3.GetBucketLifecycleConfigurationInput{Bucket: &plain})).Rules) != 1 ||
-		len(got(here.ListMultipartUploads(ctx, &s3.ListMultipartUploadsInput{Bucket: &plain})).Uploads) != 0 ||
-		got(here.GetObjectLockConfiguration(ctx, &s3.GetObjectLockConfigurationInput{Bucket: &vault})).ObjectLockConfiguration.Rule == nil {
+		len(testkit.Must(here.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: &plain})).TagSet) != 1 ||
+		len(testkit.Must(here.GetBucketLifecycleConfiguration(ctx, &s3.GetBucketLifecycleConfigurationInput{Bucket: &plain})).Rules) != 1 ||
+		len(testkit.Must(here.ListMultipartUploads(ctx, &s3.ListMultipartUploadsInput{Bucket: &plain})).Uploads) != 0 ||
+		testkit.Must(here.GetObjectLockConfiguration(ctx, &s3.GetObjectLockConfigurationInput{Bucket: &vault})).ObjectLockConfiguration.Rule == nil {
 		t.Fatal("the buckets' settings are not the source's")
 	}
 	applied := func() (sum uint64) {
@@ -88,13 +89,13 @@ func moveIn(t *testing.T, n *nodetest.Node, url string, there *s3.Client) {
 
 	put(t, there, plain, "changes", "changed")
 	remove(t, there, plain, "goes", nil)
-	got(there.PutObjectTagging(ctx, &s3.PutObjectTaggingInput{Bucket: &plain, Key: aws.String("page"), Tagging: tags}))
-	got(there.DeleteBucketPolicy(ctx, &s3.DeleteBucketPolicyInput{Bucket: &plain}))
+	testkit.Must(there.PutObjectTagging(ctx, &s3.PutObjectTaggingInput{Bucket: &plain, Key: aws.String("page"), Tagging: tags}))
+	testkit.Must(there.DeleteBucketPolicy(ctx, &s3.DeleteBucketPolicyInput{Bucket: &plain}))
 	remove(t, there, versioned, "key", first)
 	setVersioning(t, there, versioned, types.BucketVersioningStatusSuspended)
 	put(t, there, versioned, "key", "null again")
-	got(there.PutObjectLegalHold(ctx, &s3.PutObjectLegalHoldInput{Bucket: &vault, Key: aws.String("locked"), LegalHold: &types.ObjectLockLegalHold{Status: "ON"}}))
-	got(there.PutObjectRetention(ctx, &s3.PutObjectRetentionInput{Bucket: &vault, Key: aws.String("locked"), Retention: &types.ObjectLockRetention{
+	testkit.Must(there.PutObjectLegalHold(ctx, &s3.PutObjectLegalHoldInput{Bucket: &vault, Key: aws.String("locked"), LegalHold: &types.ObjectLockLegalHold{Status: "ON"}}))
+	testkit.Must(there.PutObjectRetention(ctx, &s3.PutObjectRetentionInput{Bucket: &vault, Key: aws.String("locked"), Retention: &types.ObjectLockRetention{
 		Mode: "COMPLIANCE", RetainUntilDate: aws.Time(time.Now().Add(48 * time.Hour).Truncate(time.Second)),
 	}}))
 	expect(t, n, o, client.ImportResult{Copied: 2, Updated: 2, Unchanged: 11, Extra: 2}, "plain/goes: it is here but not", "policy setting here")
@@ -108,7 +109,7 @@ func moveIn(t *testing.T, n *nodetest.Node, url string, there *s3.Client) {
 	put(t, here, plain, "changes", "after the cut-over")
 	o.Buckets, o.Quick = []string{plain, "missing"}, true
 	expect(t, n, o, client.ImportResult{Unchanged: 7, Failed: 2}, "plain/changes: it was written here", "missing/: the source answered 404")
-	if string(n.Bucket(plain).Get("changes")) != "after the cut-over" || len(got(here.ListBuckets(ctx, nil)).Buckets) != len(all) {
+	if string(n.Bucket(plain).Get("changes")) != "after the cut-over" || len(testkit.Must(here.ListBuckets(ctx, nil)).Buckets) != len(all) {
 		t.Fatal("a run after the cut-over did harm")
 	}
 }
@@ -120,18 +121,18 @@ func TestOnlyPublicGrantsCarry(t *testing.T) {
 	b.Put("a/../b//c", []byte("x"))
 	b.Put("page", []byte("x"))
 	setACL := func(acl types.ObjectCannedACL) {
-		got(b.PutObjectAcl(t.Context(), &s3.PutObjectAclInput{Bucket: &b.Name, Key: aws.String("page"), ACL: acl}))
+		testkit.Must(b.PutObjectAcl(t.Context(), &s3.PutObjectAclInput{Bucket: &b.Name, Key: aws.String("page"), ACL: acl}))
 	}
 	setACL(types.ObjectCannedACLPublicRead)
-	got(b.PutBucketAcl(t.Context(), &s3.PutBucketAclInput{Bucket: &b.Name, ACL: types.BucketCannedACLPublicRead}))
+	testkit.Must(b.PutBucketAcl(t.Context(), &s3.PutBucketAclInput{Bucket: &b.Name, ACL: types.BucketCannedACLPublicRead}))
 	expect(t, n, o, client.ImportResult{Copied: 2})
 	if !isPublic(t, n, "/site/page") || !isPublic(t, n, "/site") {
 		t.Fatal("what is public at the source is not here")
 	}
 	expect(t, n, o, client.ImportResult{Unchanged: 2})
 
-	got(source.Admin().CreateKey(t.Context(), client.KeySpec{Account: "alice"}))
-	got(b.PutObjectAcl(t.Context(), &s3.PutObjectAclInput{Bucket: &b.Name, Key: aws.String("page"), GrantRead: aws.String("id=alice")}))
+	testkit.Must(source.Admin().CreateKey(t.Context(), client.KeySpec{Account: "alice"}))
+	testkit.Must(b.PutObjectAcl(t.Context(), &s3.PutObjectAclInput{Bucket: &b.Name, Key: aws.String("page"), GrantRead: aws.String("id=alice")}))
 	expect(t, n, o, client.ImportResult{Updated: 1, Unchanged: 1}, "grants to other accounts")
 	if isPublic(t, n, "/site/page") {
 		t.Fatal("it is still public")
@@ -149,7 +150,7 @@ func TestListingsOfSeveralPages(t *testing.T) {
 		for i := range 400 {
 			keys.Objects = append(keys.Objects, types.ObjectIdentifier{Key: aws.String(fmt.Sprint("a +", i))})
 		}
-		got(b.DeleteObjects(t.Context(), &s3.DeleteObjectsInput{Bucket: &b.Name, Delete: &keys}))
+		testkit.Must(b.DeleteObjects(t.Context(), &s3.DeleteObjectsInput{Bucket: &b.Name, Delete: &keys}))
 	}
 	expect(t, n, o, client.ImportResult{Copied: 1200})
 	n.Bucket("many").Put("z", nil)

@@ -21,6 +21,7 @@ import (
 	"github.com/tarn-store/tarn/internal/nodetest"
 	"github.com/tarn-store/tarn/internal/restore"
 	"github.com/tarn-store/tarn/internal/site"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 // stocked returns a site whose backup needs an image, edits and blobs.
@@ -47,7 +48,7 @@ func TestASecondBackupCopiesOnlyWhatIsNew(t *testing.T) {
 	}
 	b.Put("new/small", noise(rng, 100))
 	b.Put("new/blob", noise(rng, blobSize))
-	must(n.Replicas().Get("data-0").SaveImage())
+	testkit.Must(n.Replicas().Get("data-0").SaveImage())
 	before := sizeOf(saved, backupDir)
 	second := take(t, n, saved)
 	if grown := sizeOf(saved, backupDir) - before; second.Images != 0 || second.Blobs != 1 || second.Entries != 2 || grown > blobSize+4<<10 {
@@ -56,7 +57,7 @@ func TestASecondBackupCopiesOnlyWhatIsNew(t *testing.T) {
 	restoresTo(t, look(t, n), saved, restore.Options{From: backupDir})
 
 	for name := range files(saved, backupDir) {
-		if bytes.Contains(must(disk.ReadFile(saved, name)), []byte(nodetest.SecretKey)) {
+		if bytes.Contains(testkit.Must(disk.ReadFile(saved, name)), []byte(nodetest.SecretKey)) {
 			t.Errorf("%s holds the root key", name)
 		}
 	}
@@ -78,9 +79,9 @@ func TestABackupGoesOnAfterTheSiteDroppedWhatItLacks(t *testing.T) {
 	restoresTo(t, look(t, n), saved, restore.Options{From: backupDir})
 	restoresTo(t, first, saved, restore.Options{From: backupDir, To: then})
 	_, _, err := tryRestore(t, saved, restore.Options{From: backupDir, To: between})
-	refused(t, err, ", and ")
+	testkit.Refused(t, err, ", and ")
 
-	must(backup.Prune(t.Context(), saved, backupDir, backup.Keep{Since: between}))
+	testkit.Must(backup.Prune(t.Context(), saved, backupDir, backup.Keep{Since: between}))
 	if blobs := files(saved, backupDir+"/blobs"); len(blobs) != 1 {
 		t.Errorf("after a prune it has the blobs %v", blobs)
 	}
@@ -98,7 +99,7 @@ func TestABackupRefusesASiteThatWasPutBack(t *testing.T) {
 	n.Restart()
 	for range 3 {
 		_, err := backup.Take(t.Context(), n.Admin(), backup.Options{FS: saved, Dir: backupDir})
-		refused(t, err, "back up into a new directory")
+		testkit.Refused(t, err, "back up into a new directory")
 		n.Bucket("data").Put("another", []byte("way"))
 	}
 }
@@ -127,14 +128,14 @@ func TestABackupHoldsWhatItHasYetToCopy(t *testing.T) {
 		if !strings.Contains(request, `"begin"`) {
 			return body
 		}
-		plan := must(io.ReadAll(body))
+		plan := testkit.Must(io.ReadAll(body))
 		for _, key := range b.Keys() {
 			b.Delete(key)
 		}
-		must(n.Admin().DropHistory(t.Context(), time.Now()))
+		testkit.Must(n.Admin().DropHistory(t.Context(), time.Now()))
 		return bytes.NewReader(plan)
 	}}
-	must(backup.Take(t.Context(), source, backup.Options{FS: saved, Dir: backupDir}))
+	testkit.Must(backup.Take(t.Context(), source, backup.Options{FS: saved, Dir: backupDir}))
 	restoresTo(t, want, saved, restore.Options{From: backupDir})
 	dropHistory(t, n) // The leases are gone.
 }
@@ -148,13 +149,13 @@ func TestABackupRetriesAReplyThatWasCutOrGarbled(t *testing.T) {
 		case strings.Contains(request, `"edits"`) && !cut.Swap(true):
 			return io.MultiReader(io.LimitReader(body, 50), iotest.ErrReader(errors.New("connection reset")))
 		case strings.Contains(request, `"blob"`) && !garbled.Swap(true):
-			data := must(io.ReadAll(body))
+			data := testkit.Must(io.ReadAll(body))
 			data[len(data)/2]++
 			return bytes.NewReader(data)
 		}
 		return body
 	}}
-	if r := must(backup.Take(t.Context(), source, backup.Options{FS: saved, Dir: backupDir})); r.Blobs != 3 {
+	if r := testkit.Must(backup.Take(t.Context(), source, backup.Options{FS: saved, Dir: backupDir})); r.Blobs != 3 {
 		t.Errorf("its attempts copied %+v between them", r.Copied)
 	}
 	restoresTo(t, look(t, n), saved, restore.Options{From: backupDir})
@@ -202,7 +203,9 @@ func TestAPowerCutDuringABackupOrAPrune(t *testing.T) {
 	b.Delete("later")
 	take(t, n, saved)
 	third := look(t, n)
-	prune := func(fsys *disktest.FS) { must(backup.Prune(t.Context(), fsys, backupDir, backup.Keep{Last: 1})) }
+	prune := func(fsys *disktest.FS) {
+		testkit.Must(backup.Prune(t.Context(), fsys, backupDir, backup.Keep{Last: 1}))
+	}
 	atEachCut(t, saved, prune, func(left *disktest.FS) {
 		sound(t, left, backupDir)
 		prune(left)
@@ -221,14 +224,14 @@ func TestAPowerCutDuringARestore(t *testing.T) {
 		_, err := restore.Run(t.Context(), restore.Options{FS: fsys, From: backupDir, Data: newDir, Now: time.Now})
 		return err
 	}
-	atEachCut(t, saved, func(fsys *disktest.FS) { ok(t, run(fsys)) }, func(left *disktest.FS) {
+	atEachCut(t, saved, func(fsys *disktest.FS) { testkit.Check(t, run(fsys)) }, func(left *disktest.FS) {
 		if _, err := site.ReadIdentity(left, newDir); err != nil {
 			names, _ := left.List(newDir)
 			if len(names) > 1 && site.CheckUnused(left, newDir) == nil {
 				t.Fatalf("a node would start an empty site among %v", names)
 			}
 			if err := run(left); err != nil {
-				refused(t, err, "not empty")
+				testkit.Refused(t, err, "not empty")
 				return
 			}
 		}
@@ -249,8 +252,8 @@ func TestAFailedRestoreLeavesNothing(t *testing.T) {
 		return nil
 	})
 	_, err := restore.Run(t.Context(), restore.Options{FS: saved, From: backupDir, Data: newDir, Now: time.Now})
-	refused(t, err, "no room")
-	if must(disk.Exists(saved, newDir)) {
+	testkit.Refused(t, err, "no room")
+	if testkit.Must(disk.Exists(saved, newDir)) {
 		t.Errorf("it left %v", slices.Collect(maps.Keys(files(saved, newDir))))
 	}
 }
@@ -258,9 +261,9 @@ func TestAFailedRestoreLeavesNothing(t *testing.T) {
 func TestOneBackupAtATime(t *testing.T) {
 	n, _ := stocked(t)
 	o := backup.Options{FS: disk.OS(), Dir: t.TempDir()}
-	lock := must(disk.LockDir(o.FS, o.Dir))
+	lock := testkit.Must(disk.LockDir(o.FS, o.Dir))
 	_, err := backup.Take(t.Context(), n.Admin(), o)
-	refused(t, err, "another tarn backup")
-	ok(t, lock.Close())
-	must(backup.Take(t.Context(), n.Admin(), o))
+	testkit.Refused(t, err, "another tarn backup")
+	testkit.Check(t, lock.Close())
+	testkit.Must(backup.Take(t.Context(), n.Admin(), o))
 }

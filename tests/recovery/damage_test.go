@@ -18,6 +18,7 @@ import (
 	"github.com/tarn-store/tarn/internal/dump"
 	"github.com/tarn-store/tarn/internal/nodetest"
 	"github.com/tarn-store/tarn/internal/restore"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 func problemOf(t *testing.T, fsys *disktest.FS, dir, file string) check.Problem {
@@ -31,8 +32,8 @@ func problemOf(t *testing.T, fsys *disktest.FS, dir, file string) check.Problem 
 }
 
 func remove(t *testing.T, fsys disk.FS, name string) {
-	ok(t, fsys.Remove(name))
-	ok(t, disk.SyncDir(fsys, filepath.Dir(name)))
+	testkit.Check(t, fsys.Remove(name))
+	testkit.Check(t, disk.SyncDir(fsys, filepath.Dir(name)))
 }
 
 // damageEachFile flips a byte of each file in turn, and then removes it. Check
@@ -47,7 +48,7 @@ func damageEachFile(t *testing.T, whole *disktest.FS, dir string, want picture, 
 			} else if removed {
 				remove(t, fsys, name)
 			} else {
-				ok(t, fsys.Flip(name, rng.Int64N(sizes[name])))
+				testkit.Check(t, fsys.Flip(name, rng.Int64N(sizes[name])))
 			}
 			problemOf(t, fsys, dir, name)
 			if result, _, err := tryRestore(t, fsys, restore.Options{From: dir}); err == nil {
@@ -70,7 +71,7 @@ func TestDamageToAnyFileOfABackup(t *testing.T) {
 
 func TestDamageToADataDirectory(t *testing.T) {
 	n, b := stocked(t)
-	must(n.Admin().SaveImages(t.Context(), client.SaveImageOptions{Roll: true}))
+	testkit.Must(n.Admin().SaveImages(t.Context(), client.SaveImageOptions{Roll: true}))
 	b.Put("small", []byte("again"))
 	want := look(t, n)
 	n.Stop()
@@ -94,7 +95,7 @@ func TestADamagedBlobIsTracedToItsObjects(t *testing.T) {
 	blobs := blobsOf(saved, backupDir)
 	for i, expected := range []string{"[s3://data/old/blob] []", "[] [s3://data/blob]", "[s3://data/blob] []"} {
 		fsys := saved.Crash(nil)
-		ok(t, fsys.Flip(blobs[i], 9))
+		testkit.Check(t, fsys.Flip(blobs[i], 9))
 		if p := problemOf(t, fsys, backupDir, blobs[i]); fmt.Sprint(p.Objects, p.Former) != expected {
 			t.Errorf("blob %d affects %v and formerly %v, want %s", i, p.Objects, p.Former, expected)
 		}
@@ -102,15 +103,15 @@ func TestADamagedBlobIsTracedToItsObjects(t *testing.T) {
 
 	// Damage to history alone shortens the history.
 	fsys := saved.Crash(nil)
-	ok(t, fsys.Flip(blobs[1], 9))
+	testkit.Check(t, fsys.Flip(blobs[1], 9))
 	if _, r, err := tryRestore(t, fsys, restore.Options{From: backupDir}); err != nil || len(r.Warnings) != 1 {
 		t.Errorf("got %v and the warnings %q", err, r.Warnings)
 	}
 	restoresTo(t, want, fsys, restore.Options{From: backupDir})
 
-	ok(t, saved.Flip(blobs[0], 9))
+	testkit.Check(t, saved.Flip(blobs[0], 9))
 	_, _, err := tryRestore(t, saved, restore.Options{From: backupDir})
-	refused(t, err, "s3://data/old/blob")
+	testkit.Refused(t, err, "s3://data/old/blob")
 	result, r, err := tryRestore(t, saved, restore.Options{From: backupDir, SkipDamaged: true})
 	if err != nil || fmt.Sprint(r.Unreadable) != "[s3://data/old/blob]" {
 		t.Fatalf("got %v, and left %v unreadable", err, r.Unreadable)
@@ -121,7 +122,7 @@ func TestADamagedBlobIsTracedToItsObjects(t *testing.T) {
 	}
 
 	// A site that has lost a blob can still be backed up, and says so.
-	if r := must(backup.Take(t.Context(), partial.Admin(), backup.Options{FS: disktest.New(), Dir: backupDir})); len(r.Lost) != 1 {
+	if r := testkit.Must(backup.Take(t.Context(), partial.Admin(), backup.Options{FS: disktest.New(), Dir: backupDir})); len(r.Lost) != 1 {
 		t.Errorf("the backup reports %v as lost", r.Lost)
 	}
 }
@@ -132,13 +133,13 @@ func TestAFullBackupMendsADamagedOne(t *testing.T) {
 	take(t, n, saved)
 	for name, size := range files(saved, backupDir) {
 		if size > 0 && !strings.HasSuffix(name, "manifest.spare") {
-			ok(t, saved.Flip(name, size/2))
+			testkit.Check(t, saved.Flip(name, size/2))
 		}
 	}
 	b.Put("more", []byte("text"))
-	must(backup.Take(t.Context(), n.Admin(), backup.Options{FS: saved, Dir: backupDir, Full: true}))
+	testkit.Must(backup.Take(t.Context(), n.Admin(), backup.Options{FS: saved, Dir: backupDir, Full: true}))
 	restoresTo(t, look(t, n), saved, restore.Options{From: backupDir})
-	must(backup.Prune(t.Context(), saved, backupDir, backup.Keep{Last: 1}))
+	testkit.Must(backup.Prune(t.Context(), saved, backupDir, backup.Keep{Last: 1}))
 	sound(t, saved, backupDir)
 
 	// A file that is gone is noticed without being asked.
@@ -159,30 +160,30 @@ func TestADamagedJournalRestoresAndDumpsAsFarAsItCan(t *testing.T) {
 	b.Put("first", []byte("1"))
 	want := look(t, n)
 	for _, key := range []string{"second", "third"} {
-		ok(t, n.Replicas().Get("data-0").Roll())
+		testkit.Check(t, n.Replicas().Get("data-0").Roll())
 		b.Put(key, []byte("2"))
 	}
 	segment := archive.GroupDir(dataDir, "data-0") + "/" + n.Replicas().Get("data-0").Segments()[1].Name
 	n.Stop()
-	ok(t, n.Disk().Flip(segment, 100))
+	testkit.Check(t, n.Disk().Flip(segment, 100))
 	if p := problemOf(t, n.Disk(), dataDir, segment); !slices.Equal(p.Buckets, []string{"data"}) {
 		t.Errorf("it affects the buckets %v", p.Buckets)
 	}
 
 	_, _, err := tryRestore(t, n.Disk(), restore.Options{From: dataDir})
-	refused(t, err, segment)
+	testkit.Refused(t, err, segment)
 	_, advice, _ := strings.Cut(err.Error(), "its change of ")
 	text, _, _ := strings.Cut(advice, ": ")
-	restoresTo(t, want, n.Disk(), restore.Options{From: dataDir, To: must(time.Parse(time.RFC3339Nano, text))})
+	restoresTo(t, want, n.Disk(), restore.Options{From: dataDir, To: testkit.Must(time.Parse(time.RFC3339Nano, text))})
 
 	var keys []string
-	err = dump.Journal(t.Context(), must(archive.Open(t.Context(), n.Disk(), dataDir)), dump.Filter{FromTxid: 1}, func(c client.Change) error {
+	err = dump.Journal(t.Context(), testkit.Must(archive.Open(t.Context(), n.Disk(), dataDir)), dump.Filter{FromTxid: 1}, func(c client.Change) error {
 		for _, o := range c.Objects {
 			keys = append(keys, o.Key)
 		}
 		return nil
 	})
-	if refused(t, err, segment); !slices.Equal(keys, []string{"first", "third"}) {
+	if testkit.Refused(t, err, segment); !slices.Equal(keys, []string{"first", "third"}) {
 		t.Errorf("the dump has %v", keys)
 	}
 }

@@ -33,28 +33,6 @@ const (
 	blobSize  = router.MaxSmallBody + 1
 )
 
-func ok(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// must is for calls whose failure should end the test binary, with a stack.
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func refused(t testing.TB, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Fatalf("got %v, want a refusal with %q", err, words)
-	}
-}
-
 func seeded(t testing.TB) *rand.Rand { return rand.New(rand.NewPCG(testkit.Seed(t), 7)) }
 
 func rounds(short, long int) int {
@@ -84,7 +62,7 @@ func dropHistory(t testing.TB, n *nodetest.Node) {
 	t.Helper()
 	now, end := time.Now(), n.Replicas().Get("data-0").Applied()
 	testkit.Eventually(t, "history is dropped", func() bool {
-		groups := must(n.Admin().DropHistory(t.Context(), now)).Groups
+		groups := testkit.Must(n.Admin().DropHistory(t.Context(), now)).Groups
 		return slices.ContainsFunc(groups, func(g client.GroupHistory) bool { return g.Group == "data-0" && g.Floor >= end })
 	})
 }
@@ -100,16 +78,16 @@ func describe(content []byte, metadata, tag string, public bool) string {
 func look(t testing.TB, n *nodetest.Node) picture {
 	t.Helper()
 	p, ctx := picture{}, t.Context()
-	for _, bucket := range must(n.S3().ListBuckets(ctx, &s3.ListBucketsInput{})).Buckets {
+	for _, bucket := range testkit.Must(n.S3().ListBuckets(ctx, &s3.ListBucketsInput{})).Buckets {
 		b := n.Bucket(*bucket.Name)
 		p[b.Name] = "bucket"
 		for _, key := range b.Keys() {
 			tag := ""
-			for _, found := range must(b.GetObjectTagging(ctx, &s3.GetObjectTaggingInput{Bucket: &b.Name, Key: &key})).TagSet {
+			for _, found := range testkit.Must(b.GetObjectTagging(ctx, &s3.GetObjectTaggingInput{Bucket: &b.Name, Key: &key})).TagSet {
 				tag += *found.Value
 			}
-			head := must(b.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.Name, Key: &key}))
-			acl := must(b.GetObjectAcl(ctx, &s3.GetObjectAclInput{Bucket: &b.Name, Key: &key}))
+			head := testkit.Must(b.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.Name, Key: &key}))
+			acl := testkit.Must(b.GetObjectAcl(ctx, &s3.GetObjectAclInput{Bucket: &b.Name, Key: &key}))
 			p[b.Name+"/"+key] = describe(b.Get(key), head.Metadata["m"], tag, len(acl.Grants) > 1)
 		}
 	}
@@ -126,7 +104,7 @@ func same(t testing.TB, what string, want, got picture) {
 func take(t testing.TB, n *nodetest.Node, to disk.FS) backup.Result {
 	t.Helper()
 	r, err := backup.Take(t.Context(), n.Admin(), backup.Options{FS: to, Dir: backupDir})
-	ok(t, err)
+	testkit.Check(t, err)
 	if len(r.Lost)+len(r.Warnings) > 0 {
 		t.Fatalf("the backup reports %v and %v", r.Lost, r.Warnings)
 	}
@@ -160,7 +138,7 @@ func inRestored(fsys disk.FS) nodetest.Option {
 func restored(t testing.TB, from *disktest.FS, o restore.Options, options ...nodetest.Option) *nodetest.Node {
 	t.Helper()
 	fsys, _, err := tryRestore(t, from, o)
-	ok(t, err)
+	testkit.Check(t, err)
 	sound(t, fsys, newDir)
 	return nodetest.Start(t, append(options, inRestored(fsys))...)
 }
@@ -177,7 +155,7 @@ func inspect(t testing.TB, fsys *disktest.FS, dir string) check.Report {
 	guard(t, fsys, dir)
 	defer fsys.SetHook(func(disktest.Op, string) error { return nil })
 	report, err := check.Run(t.Context(), fsys, dir, nil)
-	ok(t, err)
+	testkit.Check(t, err)
 	return report
 }
 
@@ -193,11 +171,11 @@ func files(fsys disk.FS, dir string) map[string]int64 {
 	sizes := map[string]int64{}
 	var walk func(string)
 	walk = func(path string) {
-		if info := must(fsys.Stat(path)); !info.IsDir() {
+		if info := testkit.Must(fsys.Stat(path)); !info.IsDir() {
 			sizes[path] = info.Size()
 			return
 		}
-		for _, name := range must(fsys.List(path)) {
+		for _, name := range testkit.Must(fsys.List(path)) {
 			walk(filepath.Join(path, name))
 		}
 	}
@@ -215,7 +193,7 @@ func sizeOf(fsys disk.FS, dir string) (total int64) {
 func rewind(t testing.TB, n *nodetest.Node, bucket string, to time.Time) {
 	t.Helper()
 	plan, err := n.Admin().PlanRewind(t.Context(), client.RewindPreview{RewindTarget: client.RewindTarget{Bucket: bucket, To: to}}, nil, nil)
-	ok(t, err)
+	testkit.Check(t, err)
 	_, err = n.Admin().Rewind(t.Context(), plan.RewindOrder, nil, func(skip client.RewindSkip) error { return fmt.Errorf("skipped %+v", skip) })
-	ok(t, err)
+	testkit.Check(t, err)
 }

@@ -47,7 +47,7 @@ func newModel(t *testing.T, n *nodetest.Node) *model {
 	for _, name := range []string{"plain", "other", "versioned"} {
 		m.buckets = append(m.buckets, n.MakeBucket(name))
 	}
-	must(n.S3().PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
+	testkit.Must(n.S3().PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
 		Bucket: aws.String("versioned"), VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
 	}))
 	return m
@@ -66,30 +66,30 @@ func (m *model) step() {
 	metadata := map[string]string{"m": word}
 	switch o, there := m.objects[path]; {
 	case !there && m.rng.IntN(3) == 0:
-		id := must(b.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: &b.Name, Key: &key, Metadata: metadata})).UploadId
-		part := must(b.UploadPart(ctx, &s3.UploadPartInput{Bucket: &b.Name, Key: &key, UploadId: id, PartNumber: aws.Int32(1), Body: bytes.NewReader(content)}))
+		id := testkit.Must(b.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: &b.Name, Key: &key, Metadata: metadata})).UploadId
+		part := testkit.Must(b.UploadPart(ctx, &s3.UploadPartInput{Bucket: &b.Name, Key: &key, UploadId: id, PartNumber: aws.Int32(1), Body: bytes.NewReader(content)}))
 		m.remember()
-		must(b.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{Bucket: &b.Name, Key: &key, UploadId: id,
+		testkit.Must(b.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{Bucket: &b.Name, Key: &key, UploadId: id,
 			MultipartUpload: &types.CompletedMultipartUpload{Parts: []types.CompletedPart{{ETag: part.ETag, PartNumber: aws.Int32(1)}}}}))
 		m.objects[path] = object{content: content, metadata: word}
 	case !there || m.rng.IntN(4) == 0:
-		must(b.PutObject(ctx, &s3.PutObjectInput{Bucket: &b.Name, Key: &key, Body: bytes.NewReader(content), Metadata: metadata}))
+		testkit.Must(b.PutObject(ctx, &s3.PutObjectInput{Bucket: &b.Name, Key: &key, Body: bytes.NewReader(content), Metadata: metadata}))
 		m.objects[path] = object{content: content, metadata: word}
 	case m.rng.IntN(3) == 0:
 		b.Delete(key)
 		delete(m.objects, path)
 	case m.rng.IntN(3) == 0:
 		tags := &types.Tagging{TagSet: []types.Tag{{Key: aws.String("t"), Value: &word}}}
-		must(b.PutObjectTagging(ctx, &s3.PutObjectTaggingInput{Bucket: &b.Name, Key: &key, Tagging: tags}))
+		testkit.Must(b.PutObjectTagging(ctx, &s3.PutObjectTaggingInput{Bucket: &b.Name, Key: &key, Tagging: tags}))
 		o.tag = word
 		m.objects[path] = o
 	case m.rng.IntN(3) == 0:
-		must(b.PutObjectAcl(ctx, &s3.PutObjectAclInput{Bucket: &b.Name, Key: &key, ACL: types.ObjectCannedACLPublicRead}))
+		testkit.Must(b.PutObjectAcl(ctx, &s3.PutObjectAclInput{Bucket: &b.Name, Key: &key, ACL: types.ObjectCannedACLPublicRead}))
 		o.public = true
 		m.objects[path] = o
 	default:
 		if to, toKey, toPath := m.pick(); toPath != path {
-			must(b.CopyObject(ctx, &s3.CopyObjectInput{Bucket: &to.Name, Key: &toKey, CopySource: &path}))
+			testkit.Must(b.CopyObject(ctx, &s3.CopyObjectInput{Bucket: &to.Name, Key: &toKey, CopySource: &path}))
 			o.public = false
 			m.objects[toPath] = o
 		}
@@ -136,18 +136,18 @@ func TestEveryMomentOfARandomHistory(t *testing.T) {
 	var points []int
 	for i := range 3 * steps {
 		if m.step(); i == steps+steps/2 {
-			must(n.Admin().DropHistory(t.Context(), m.moments[points[1]].at))
+			testkit.Must(n.Admin().DropHistory(t.Context(), m.moments[points[1]].at))
 		}
 		if i%(steps/2) == steps/2-1 {
 			take(t, n, saved)
 			if points = append(points, len(m.moments)-1); len(points) == 2 {
 				// History goes only up to an image, and only by whole segments.
-				must(n.Admin().SaveImages(t.Context(), client.SaveImageOptions{Roll: true}))
+				testkit.Must(n.Admin().SaveImages(t.Context(), client.SaveImageOptions{Roll: true}))
 			}
 		}
 	}
 	testkit.Eventually(t, "a trimmed journal", func() bool {
-		must(n.Admin().DropHistory(t.Context(), m.moments[points[1]].at))
+		testkit.Must(n.Admin().DropHistory(t.Context(), m.moments[points[1]].at))
 		return n.Replicas().Get("data-0").First() > 1 || n.Replicas().Get("data-1").First() > 1
 	})
 	window := m.moments[points[1]:]
@@ -178,7 +178,7 @@ func TestEveryMomentOfARandomHistory(t *testing.T) {
 
 	// A prune frees space, and keeps every moment from its first point on.
 	before := files(saved, backupDir)
-	if removed := must(backup.Prune(t.Context(), saved, backupDir, backup.Keep{Last: 2})); removed != len(points)-2 {
+	if removed := testkit.Must(backup.Prune(t.Context(), saved, backupDir, backup.Keep{Last: 2})); removed != len(points)-2 {
 		t.Fatalf("the prune removed %d of %d points", removed, len(points))
 	}
 	after := files(saved, backupDir)
@@ -193,6 +193,6 @@ func TestEveryMomentOfARandomHistory(t *testing.T) {
 	m.rewindsTo(restored(t, saved, restore.Options{From: backupDir}), kept[0])
 	for _, outside := range []time.Time{m.moments[points[0]].at, time.Now()} {
 		_, _, err = tryRestore(t, saved, restore.Options{From: backupDir, To: outside})
-		refused(t, err, "out of reach: /backup covers")
+		testkit.Refused(t, err, "out of reach: /backup covers")
 	}
 }

@@ -26,7 +26,7 @@ func TestARewindRevivesWhatABackupHasPruned(t *testing.T) {
 	b.Delete("small")
 	b.Delete("blob")
 	take(t, n, saved)
-	must(backup.Prune(t.Context(), saved, backupDir, backup.Keep{Last: 1}))
+	testkit.Must(backup.Prune(t.Context(), saved, backupDir, backup.Keep{Last: 1}))
 	rewind(t, n, b.Name, then)
 	take(t, n, saved)
 	restoresTo(t, want, saved, restore.Options{From: backupDir})
@@ -36,13 +36,13 @@ func TestTheSecretIsSealedOnItsWay(t *testing.T) {
 	n, saved := nodetest.Start(t, oneGroup), disktest.New()
 	secret := n.Identity().Secret
 	source := meddler{n.Admin(), func(request string, body io.Reader) io.Reader {
-		data := must(io.ReadAll(body))
+		data := testkit.Must(io.ReadAll(body))
 		if bytes.Contains(data, []byte(secret.Encode())) {
 			t.Errorf("the reply to %s has the secret", request)
 		}
 		return bytes.NewReader(data)
 	}}
-	must(backup.Take(t.Context(), source, backup.Options{FS: saved, Dir: backupDir}))
+	testkit.Must(backup.Take(t.Context(), source, backup.Options{FS: saved, Dir: backupDir}))
 	if restored(t, saved, restore.Options{From: backupDir}).Identity().Secret != secret {
 		t.Error("the restored site has another secret")
 	}
@@ -57,12 +57,12 @@ func TestALostBlobIsReportedUntilItIsCopiedOrUnused(t *testing.T) {
 	for _, name := range blobsOf(n.Disk(), dataDir) {
 		if strings.Contains(name, "/data-0/") {
 			blobs = append(blobs, name)
-			ok(t, disk.Rename(n.Disk(), name, "/"+filepath.Base(name)))
+			testkit.Check(t, disk.Rename(n.Disk(), name, "/"+filepath.Base(name)))
 		}
 	}
 	lacks := func(want int) {
 		t.Helper()
-		if r := must(backup.Take(t.Context(), n.Admin(), backup.Options{FS: saved, Dir: backupDir})); len(r.Lost) != want {
+		if r := testkit.Must(backup.Take(t.Context(), n.Admin(), backup.Options{FS: saved, Dir: backupDir})); len(r.Lost) != want {
 			t.Fatalf("point %d lacks %v, want %d blobs", r.Point, r.Lost, want)
 		}
 	}
@@ -70,7 +70,7 @@ func TestALostBlobIsReportedUntilItIsCopiedOrUnused(t *testing.T) {
 	lacks(2)
 	b.Delete("deleted")
 	lacks(1)
-	ok(t, disk.Rename(n.Disk(), "/"+filepath.Base(blobs[0]), blobs[0]))
+	testkit.Check(t, disk.Rename(n.Disk(), "/"+filepath.Base(blobs[0]), blobs[0]))
 	lacks(0)
 	restoresTo(t, look(t, n), saved, restore.Options{From: backupDir})
 }
@@ -87,10 +87,10 @@ func TestOnlyASoleVoterReachesPastItsStop(t *testing.T) {
 	learner.Stop()
 	voter.Stop()
 	_, _, err := tryRestore(t, learner.Disk(), restore.Options{From: dataDir, To: time.Now()})
-	refused(t, err, "out of reach")
+	testkit.Refused(t, err, "out of reach")
 	restoresTo(t, want, learner.Disk(), restore.Options{From: dataDir, To: then})
 	_, _, err = tryRestore(t, voter.Disk(), restore.Options{From: dataDir, To: time.Now()})
-	ok(t, err)
+	testkit.Check(t, err)
 }
 
 func TestALaterRestoreOfOneBackupHasALaterGeneration(t *testing.T) {
@@ -98,7 +98,7 @@ func TestALaterRestoreOfOneBackupHasALaterGeneration(t *testing.T) {
 	take(t, n, saved)
 	generation := func(now time.Time) uint32 {
 		o := restore.Options{FS: saved.Crash(nil), From: backupDir, Data: newDir, Now: func() time.Time { return now }}
-		return must(restore.Run(t.Context(), o)).Generation
+		return testkit.Must(restore.Run(t.Context(), o)).Generation
 	}
 	now := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
 	if unset, first, second := generation(time.Unix(0, 0)), generation(now), generation(now.Add(time.Second)); unset != 2 || second <= first {

@@ -71,7 +71,7 @@ func TestABackupOfALoadedClusterBecomesACluster(t *testing.T) {
 	west := nodetest.Start(t, func(c *node.Config) { c.Site = "west" })
 	ctx, first := t.Context(), east.Nodes[0]
 	l := startLoad(t, first.MakeBucket("plain"), first.MakeBucket("other"))
-	must(first.Admin().AddPeer(ctx, client.NewPeer{Peer: client.Peer{Name: "west", URL: west.APIURL}, TwoWay: true}))
+	testkit.Must(first.Admin().AddPeer(ctx, client.NewPeer{Peer: client.Peer{Name: "west", URL: west.APIURL}, TwoWay: true}))
 
 	// The second point comes through another node, from other leaders.
 	saved := disktest.New()
@@ -93,22 +93,22 @@ func TestABackupOfALoadedClusterBecomesACluster(t *testing.T) {
 
 	// West gets writes that the backup lacks, and then east is lost.
 	testkit.Eventually(t, "a write after the backup", func() bool { return through.Bucket("more").TryPut("late", []byte("east")) == nil })
-	must(through.Admin().WaitForPeer(ctx, "west", time.Minute, nil))
+	testkit.Must(through.Admin().WaitForPeer(ctx, "west", time.Minute, nil))
 	for _, n := range east.Running() {
 		n.Stop()
 	}
 	west.Bucket("plain").Put("k0", []byte("west"))
 
 	fsys, _, err := tryRestore(t, saved, restore.Options{From: backupDir})
-	ok(t, err)
+	testkit.Check(t, err)
 	again := nodetest.StartCluster(t, 0)
 	n := again.Add(inRestored(fsys))
 	includes(t, look(t, n), acked)
 	was, is := west.Identity().Site, n.Identity().Site
-	if old := must(west.Admin().Peer(ctx, "east")).Site; is.ID.String() == old.ID || is.Name != "east" || is.Generation <= was.Generation {
+	if old := testkit.Must(west.Admin().Peer(ctx, "east")).Site; is.ID.String() == old.ID || is.Name != "east" || is.Generation <= was.Generation {
 		t.Errorf("site %+v was restored as %+v", old, is)
 	}
-	if state := must(n.Admin().Peer(ctx, "west")).State; state != client.FeedPaused {
+	if state := testkit.Must(n.Admin().Peer(ctx, "west")).State; state != client.FeedPaused {
 		t.Errorf("the peer is %s", state)
 	}
 	n.Bucket("other").Put("fresh", []byte("restored"))
@@ -116,11 +116,11 @@ func TestABackupOfALoadedClusterBecomesACluster(t *testing.T) {
 	again.Add()
 	again.Settle()
 
-	must(n.Admin().ResyncPeer(ctx, "west", client.Resync{}))
-	must(west.Admin().SetPeer(ctx, "east", client.PeerUpdate{URL: &n.APIURL}))
-	must(west.Admin().ResyncPeer(ctx, "east", client.Resync{}))
-	must(n.Admin().WaitForPeer(ctx, "west", time.Minute, nil))
-	must(west.Admin().WaitForPeer(ctx, "east", time.Minute, nil))
+	testkit.Must(n.Admin().ResyncPeer(ctx, "west", client.Resync{}))
+	testkit.Must(west.Admin().SetPeer(ctx, "east", client.PeerUpdate{URL: &n.APIURL}))
+	testkit.Must(west.Admin().ResyncPeer(ctx, "east", client.Resync{}))
+	testkit.Must(n.Admin().WaitForPeer(ctx, "west", time.Minute, nil))
+	testkit.Must(west.Admin().WaitForPeer(ctx, "east", time.Minute, nil))
 
 	// The new nodes have it all.
 	n.Stop()
@@ -149,12 +149,12 @@ func TestANodeBacksUpGroupsThatItDoesNotHold(t *testing.T) {
 	testkit.Eventually(t, "a group that has moved away", func() bool {
 		return n.Replicas().Get("data-0") == nil || n.Replicas().Get("data-1") == nil
 	})
-	must(n.Admin().DropHistory(t.Context(), time.Now()))
+	testkit.Must(n.Admin().DropHistory(t.Context(), time.Now()))
 	saved := disktest.New()
 	take(t, n, saved)
 	restoresTo(t, look(t, n), saved, restore.Options{From: backupDir})
 	_, _, err := tryRestore(t, n.Disk(), restore.Options{From: dataDir})
-	refused(t, err, "does not hold the group")
+	testkit.Refused(t, err, "does not hold the group")
 }
 
 func TestListenersComeBackPausedWithTheirBacklog(t *testing.T) {
@@ -180,14 +180,14 @@ func testListenersComeBack(t *testing.T, provider nodetest.Option) {
 	n, ctx := nodetest.Start(t, oneGroup, provider), t.Context()
 	b := n.MakeBucket("data")
 	b.Put("before", []byte("the listener"))
-	must(n.Admin().AddListener(ctx, client.NewListener{Listener: client.Listener{
+	testkit.Must(n.Admin().AddListener(ctx, client.NewListener{Listener: client.Listener{
 		Name: "hook", URL: hook.URL, AllBuckets: true, Options: map[string]string{"token": "hooksecret"},
 	}}))
 	b.Put("undelivered", []byte("text"))
 	b.Put("undelivered too", []byte("text"))
 	// The only image is now later than the cursor, which holds the floor.
-	must(n.Admin().SaveImages(ctx, client.SaveImageOptions{}))
-	must(n.Admin().DropHistory(ctx, time.Now()))
+	testkit.Must(n.Admin().SaveImages(ctx, client.SaveImageOptions{}))
+	testkit.Must(n.Admin().DropHistory(ctx, time.Now()))
 	saved := disktest.New()
 	take(t, n, saved)
 	n.Stop()
@@ -197,15 +197,15 @@ func testListenersComeBack(t *testing.T, provider nodetest.Option) {
 		again := restored(t, fsys, restore.Options{From: dir}, provider)
 		again.Restart()
 		again.Bucket("data").Put("after", []byte("the restore"))
-		if l := must(again.Admin().Listener(ctx, "hook")); l.State != client.FeedPaused || len(l.Lost) > 0 || len(events) > 0 {
+		if l := testkit.Must(again.Admin().Listener(ctx, "hook")); l.State != client.FeedPaused || len(l.Lost) > 0 || len(events) > 0 {
 			t.Fatalf("from %s, the listener is %+v and sent %d events", dir, l, len(events))
 		}
-		for _, g := range must(again.Admin().DropHistory(ctx, time.Now())).Groups {
+		for _, g := range testkit.Must(again.Admin().DropHistory(ctx, time.Now())).Groups {
 			if g.Problem != "" {
 				t.Errorf("the cleaner says: %s", g.Problem)
 			}
 		}
-		must(again.Admin().ResumeListener(ctx, "hook"))
+		testkit.Must(again.Admin().ResumeListener(ctx, "hook"))
 		testkit.Eventually(t, "three events", func() bool { return len(events) >= 3 })
 		again.Stop()
 		if all := <-events + <-events + <-events; len(events) > 0 || strings.Count(all, `"rawKey":"undelivered`) != 2 || !strings.Contains(all, `"after"`) {

@@ -10,6 +10,7 @@ import (
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/nodetest"
 	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 // BenchmarkRewind100Keys plans and applies the rewind of 100 deletes. The time
@@ -25,7 +26,7 @@ func BenchmarkRewind100Keys(b *testing.B) {
 			for first := range writers {
 				fill.Go(func() (err error) {
 					for i := first; i < keys && err == nil; i += writers {
-						staged := got(n.Router().Stage(b.Context(), "bench", bytes.NewReader([]byte{1}), 1))
+						staged := testkit.Must(n.Router().Stage(b.Context(), "bench", bytes.NewReader([]byte{1}), 1))
 						put := &op.Put{Object: &change.Object{Size: 1, Etag: "1", Parts: []*change.Part{{Body: staged.Body}}}, Staged: []*op.Staged{staged}}
 						_, err = n.Router().Do(b.Context(), &op.Request{Caller: op.Server(), Bucket: "bench", Key: name(i), Op: &op.Request_Put{Put: put}})
 					}

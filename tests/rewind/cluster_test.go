@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn-store/tarn/internal/node"
 	"github.com/tarn-store/tarn/internal/nodetest"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 func TestFromANodeThatDoesNotHoldTheGroup(t *testing.T) {
@@ -21,7 +22,7 @@ func TestFromANodeThatDoesNotHoldTheGroup(t *testing.T) {
 	b.Put("key", []byte("old"))
 	then := moment()
 	b.Delete("key")
-	got(b.DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: &b.Name}))
+	testkit.Must(b.DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: &b.Name}))
 	rewind(t, c.Nodes[i], "docs", then)
 	equal(t, contents(b), "key=old")
 }

@@ -22,13 +22,13 @@ import (
 // look describes all that a client sees of each key, but for ids and times.
 func look(t *testing.T, b nodetest.Bucket) (all []string) {
 	for _, key := range b.Keys() {
-		head := got(b.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &b.Name, Key: &key}))
+		head := testkit.Must(b.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &b.Name, Key: &key}))
 		content := b.Get(key)
 		line := fmt.Sprintf("%s %.12s %d %s %v", key, content, len(content), *head.ETag, head.Metadata)
-		for _, tag := range got(b.GetObjectTagging(t.Context(), &s3.GetObjectTaggingInput{Bucket: &b.Name, Key: &key})).TagSet {
+		for _, tag := range testkit.Must(b.GetObjectTagging(t.Context(), &s3.GetObjectTaggingInput{Bucket: &b.Name, Key: &key})).TagSet {
 			line += " " + *tag.Key + "=" + *tag.Value
 		}
-		for _, grant := range got(b.GetObjectAcl(t.Context(), &s3.GetObjectAclInput{Bucket: &b.Name, Key: &key})).Grants {
+		for _, grant := range testkit.Must(b.GetObjectAcl(t.Context(), &s3.GetObjectAclInput{Bucket: &b.Name, Key: &key})).Grants {
 			line += " " + string(grant.Permission)
 		}
 		all = append(all, line)
@@ -51,23 +51,23 @@ func writeAtRandom(t *testing.T, rng *rand.Rand, n *nodetest.Node, b nodetest.Bu
 	switch choice, there := rng.IntN(9), slices.Contains(b.Keys(), key); {
 	case choice < 2 || !there:
 		size := []int{0, 10, 10, 200 << 10}[rng.IntN(4)]
-		got(b.PutObject(ctx, &s3.PutObjectInput{
+		testkit.Must(b.PutObject(ctx, &s3.PutObjectInput{
 			Bucket: &b.Name, Key: &key, Body: strings.NewReader(strings.Repeat(word, size)), Metadata: map[string]string{"m": fmt.Sprint(rng.IntN(2))},
 		}))
 	case choice < 4:
 		b.Delete(key)
 	case choice == 4:
 		tags := &types.Tagging{TagSet: []types.Tag{{Key: aws.String("t"), Value: &word}}}
-		got(b.PutObjectTagging(ctx, &s3.PutObjectTaggingInput{Bucket: &b.Name, Key: &key, Tagging: tags}))
+		testkit.Must(b.PutObjectTagging(ctx, &s3.PutObjectTaggingInput{Bucket: &b.Name, Key: &key, Tagging: tags}))
 	case choice == 5:
 		acl := []types.ObjectCannedACL{types.ObjectCannedACLPrivate, types.ObjectCannedACLPublicRead}[rng.IntN(2)]
-		got(b.PutObjectAcl(ctx, &s3.PutObjectAclInput{Bucket: &b.Name, Key: &key, ACL: acl}))
+		testkit.Must(b.PutObjectAcl(ctx, &s3.PutObjectAclInput{Bucket: &b.Name, Key: &key, ACL: acl}))
 	case choice == 6:
 		do(t, n, &op.Request{Bucket: b.Name, Key: "renamed" + word, Op: &op.Request_Rename{Rename: &op.Rename{SourceKey: key}}})
 	default:
 		all := slices.SortedFunc(maps.Keys(versions(t, n, b.Name)), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
 		v := all[rng.IntN(len(all))]
-		got(b.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.Name, Key: &v[0], VersionId: &v[1]}))
+		testkit.Must(b.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.Name, Key: &v[0], VersionId: &v[1]}))
 	}
 }
 
@@ -93,7 +93,7 @@ func TestAnyMomentComesBack(t *testing.T) {
 			var history []past
 			for round := range rounds {
 				if 0 < round && round <= len(statuses) {
-					got(b.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
+					testkit.Must(b.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
 						Bucket: &name, VersioningConfiguration: &types.VersioningConfiguration{Status: statuses[round-1]},
 					}))
 				}

@@ -19,15 +19,8 @@ import (
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/nodetest"
 	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
-
-// got fails the test by a panic, so that a call can be wrapped in place.
-func got[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 // moment returns a time after every earlier write and before every later one.
 func moment() time.Time {
@@ -122,7 +115,7 @@ func TestTheShownPlanIsWhatIsApplied(t *testing.T) {
 	began := moment()
 	for range 2 {
 		var skipped []string
-		result := got(n.Admin().Rewind(t.Context(), p.RewindOrder, nil, func(s client.RewindSkip) error {
+		result := testkit.Must(n.Admin().Rewind(t.Context(), p.RewindOrder, nil, func(s client.RewindSkip) error {
 			skipped = append(skipped, s.Key+" "+s.Code)
 			return nil
 		}))
@@ -139,21 +132,21 @@ func TestAMultipartObjectComesBackWhole(t *testing.T) {
 	n := nodetest.Start(t)
 	b, ctx, key := n.MakeBucket("big"), t.Context(), aws.String("movie")
 	parts := [][]byte{bytes.Repeat([]byte("a"), 5<<20), []byte("tail")}
-	upload := got(b.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: &b.Name, Key: key}))
+	upload := testkit.Must(b.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: &b.Name, Key: key}))
 	var done types.CompletedMultipartUpload
 	for i, part := range parts {
 		number := aws.Int32(int32(i + 1))
-		out := got(b.UploadPart(ctx, &s3.UploadPartInput{Bucket: &b.Name, Key: key, UploadId: upload.UploadId, PartNumber: number, Body: bytes.NewReader(part)}))
+		out := testkit.Must(b.UploadPart(ctx, &s3.UploadPartInput{Bucket: &b.Name, Key: key, UploadId: upload.UploadId, PartNumber: number, Body: bytes.NewReader(part)}))
 		done.Parts = append(done.Parts, types.CompletedPart{PartNumber: number, ETag: out.ETag})
 	}
-	made := got(b.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{Bucket: &b.Name, Key: key, UploadId: upload.UploadId, MultipartUpload: &done}))
+	made := testkit.Must(b.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{Bucket: &b.Name, Key: key, UploadId: upload.UploadId, MultipartUpload: &done}))
 	then := moment()
 	b.Delete(*key)
 
 	rewind(t, n, "big", then)
 	// The cleaner must see that the bodies are in use again.
-	got(n.Admin().DropHistory(ctx, moment()))
-	head := got(b.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.Name, Key: key, PartNumber: aws.Int32(2)}))
+	testkit.Must(n.Admin().DropHistory(ctx, moment()))
+	head := testkit.Must(b.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.Name, Key: key, PartNumber: aws.Int32(2)}))
 	if *head.ETag != *made.ETag || *head.PartsCount != 2 || *head.ContentLength != 4 || !bytes.Equal(b.Get(*key), slices.Concat(parts...)) {
 		t.Fatalf("it came back as %s with %d parts", *head.ETag, *head.PartsCount)
 	}
@@ -162,12 +155,12 @@ func TestAMultipartObjectComesBackWhole(t *testing.T) {
 func TestLockedVersionsStay(t *testing.T) {
 	n := nodetest.Start(t)
 	b, ctx := n.Bucket("vault"), t.Context()
-	got(b.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &b.Name, ObjectLockEnabledForBucket: aws.Bool(true)}))
+	testkit.Must(b.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &b.Name, ObjectLockEnabledForBucket: aws.Bool(true)}))
 	b.Put("kept", []byte("old"))
 	then := moment()
 	locked := map[string]*string{}
 	for _, key := range []string{"kept", "new"} {
-		locked[key] = got(b.PutObject(ctx, &s3.PutObjectInput{
+		locked[key] = testkit.Must(b.PutObject(ctx, &s3.PutObjectInput{
 			Bucket: &b.Name, Key: &key, Body: strings.NewReader("locked"),
 			ObjectLockMode: types.ObjectLockModeCompliance, ObjectLockRetainUntilDate: aws.Time(time.Now().Add(time.Hour)),
 		})).VersionId
@@ -175,7 +168,7 @@ func TestLockedVersionsStay(t *testing.T) {
 	rewind(t, n, "vault", then)
 	equal(t, contents(b), "kept=old")
 	for key, id := range locked {
-		if head := got(b.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.Name, Key: &key, VersionId: id})); head.ObjectLockMode != types.ObjectLockModeCompliance {
+		if head := testkit.Must(b.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.Name, Key: &key, VersionId: id})); head.ObjectLockMode != types.ObjectLockModeCompliance {
 			t.Fatalf("%s has lost its lock", key)
 		}
 	}
@@ -196,7 +189,7 @@ func TestARemovedBucketComesBack(t *testing.T) {
 	then := moment()
 	configure(&change.Setting{Kind: change.Setting_TAGS})
 	b.Delete("key")
-	got(b.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &b.Name}))
+	testkit.Must(b.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &b.Name}))
 	p, _ := plan(t, n, client.RewindTarget{Bucket: b.Name, To: then})
 
 	makeFor("bob")
@@ -204,7 +197,7 @@ func TestARemovedBucketComesBack(t *testing.T) {
 	if _, err := n.Admin().Rewind(ctx, p.RewindOrder, nil, nil); err == nil || len(b.Keys()) > 0 {
 		t.Fatalf("one account's objects went to another: %v", err)
 	}
-	got(b.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &b.Name}))
+	testkit.Must(b.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &b.Name}))
 
 	result := rewind(t, n, b.Name, then)
 	equal(t, contents(b), "key=old")
@@ -228,10 +221,10 @@ func TestTimesOutOfReach(t *testing.T) {
 
 	dropped := moment()
 	b.Put("key", []byte("second"))
-	got(n.Admin().DropHistory(t.Context(), moment()))
+	testkit.Must(n.Admin().DropHistory(t.Context(), moment()))
 	e := refused(t, n, "docs", dropped, "InvalidArgument", "reaches from ")
 	_, text, _ := strings.Cut(e.Message, "reaches from ")
-	earliest := got(time.Parse(time.RFC3339Nano, strings.Fields(text)[0]))
+	earliest := testkit.Must(time.Parse(time.RFC3339Nano, strings.Fields(text)[0]))
 	time.Sleep(time.Until(earliest))
 	b.Delete("key")
 	rewind(t, n, "docs", earliest)
@@ -249,7 +242,7 @@ func TestAKeyOverTheQuotaIsReported(t *testing.T) {
 	do(t, n, &op.Request{Bucket: b.Name, Op: &op.Request_Configure{Configure: &op.Configure{Setting: &change.Setting{Kind: change.Setting_QUOTA, QuotaBytes: 10}}}})
 	p, _ := plan(t, n, client.RewindTarget{Bucket: b.Name, To: then})
 	var skipped []string
-	got(n.Admin().Rewind(t.Context(), p.RewindOrder, nil, func(s client.RewindSkip) error {
+	testkit.Must(n.Admin().Rewind(t.Context(), p.RewindOrder, nil, func(s client.RewindSkip) error {
 		skipped = append(skipped, s.Key+" "+s.Code)
 		return nil
 	}))

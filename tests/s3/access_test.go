@@ -87,7 +87,7 @@ func (u user) try(route s3api.Route, r rule, uploadID, version string) reply {
 		return u.postForm(map[string]string{"key": "key"}, "meow")
 	case strings.HasSuffix(line, "?events"):
 		stream := must(u.http.Do(u.sign(u.newRequest(line, ""), sigv4.UnsignedPayload)))(u.t)
-		check(u.t, stream.Body.Close())
+		testkit.Check(u.t, stream.Body.Close())
 		return reply{t: u.t, request: line, status: stream.StatusCode}
 	default:
 		return u.call(line, r.body, headers...)

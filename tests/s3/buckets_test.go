@@ -17,6 +17,7 @@ import (
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/events"
 	"github.com/tarn-store/tarn/internal/sigv4"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 func TestBuckets(t *testing.T) {
@@ -148,7 +149,7 @@ func TestNotificationRules(t *testing.T) {
 	if err := route("", arn, "arn:minio:sqs:us-east-1:hook:webhook"); codeOf(err) != "InvalidArgument" || !strings.Contains(err.Error(), "overlapping prefixes") {
 		t.Fatalf("a repeated rule: got %v", err)
 	}
-	check(t, route("my+up/", arn))
+	testkit.Check(t, route("my+up/", arn))
 	kept := must(c.GetBucketNotification(t.Context(), bucket))(t).QueueConfigs[0]
 	equal(t, []string{kept.Queue, string(kept.Events[1]), kept.Filter.S3Key.FilterRules[0].Value}, []string{arn, "s3:ObjectAccessed:*", "my+up/"})
 
@@ -182,7 +183,7 @@ func TestMinioWatch(t *testing.T) {
 			if !strings.Contains(line, `"s3:ObjectCreated:Put"`) || !strings.Contains(line, `"key":"up/a b"`) {
 				t.Errorf("%s: got %s", target, line)
 			}
-			check(t, response.Body.Close())
+			testkit.Check(t, response.Body.Close())
 		}
 	})
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/checksum"
 	"github.com/tarn-store/tarn/internal/sigv4"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 // tree returns files of many sizes, on both sides of where a body becomes a blob.
@@ -59,7 +60,7 @@ func TestAWSSDKSyncsATree(t *testing.T) {
 			for _, o := range must(pages.NextPage(ctx))(t).Contents {
 				out := must(c.GetObject(ctx, &s3.GetObjectInput{Bucket: new(bucket), Key: o.Key, ChecksumMode: types.ChecksumModeEnabled}))(t)
 				content := must(io.ReadAll(out.Body))(t)
-				check(t, out.Body.Close())
+				testkit.Check(t, out.Body.Close())
 				equal(t, fmt.Sprint(*o.ETag, *o.Size, out.ChecksumType), fmt.Sprintf(`"%x"%dFULL_OBJECT`, md5.Sum(content), len(content)))
 				got[*o.Key], doomed.Objects = string(content), append(doomed.Objects, types.ObjectIdentifier{Key: o.Key})
 			}
@@ -89,10 +90,10 @@ func TestMinioGoSyncsATree(t *testing.T) {
 		for i, c := range clients {
 			got := map[string]string{}
 			for o := range c.ListObjects(ctx, bucket, minio.ListObjectsOptions{Recursive: true, MaxKeys: 7, UseV1: i == 1}) {
-				check(t, o.Err)
+				testkit.Check(t, o.Err)
 				object := must(c.GetObject(ctx, bucket, o.Key, minio.GetObjectOptions{}))(t)
 				got[o.Key] = string(must(io.ReadAll(object))(t))
-				check(t, object.Close())
+				testkit.Check(t, object.Close())
 			}
 			equal(t, got, files)
 		}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/sigv4"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 const (
@@ -87,7 +88,7 @@ func (s *site) newRequest(line, body string, headers ...string) *http.Request {
 func (u user) sign(r *http.Request, payload string) *http.Request {
 	u.t.Helper()
 	if u.accessKey != "" {
-		check(u.t, sigv4.Signer{AccessKey: u.accessKey, Secret: u.secret}.Sign(r, payload))
+		testkit.Check(u.t, sigv4.Signer{AccessKey: u.accessKey, Secret: u.secret}.Sign(r, payload))
 	}
 	return r
 }
@@ -155,10 +156,10 @@ func (r reply) all(name string) (texts []string) {
 		if errors.Is(err, io.EOF) {
 			return texts
 		}
-		check(r.t, err)
+		testkit.Check(r.t, err)
 		if e, ok := token.(xml.StartElement); ok && e.Name.Local == name {
 			var text string
-			check(r.t, d.DecodeElement(&text, &e))
+			testkit.Check(r.t, d.DecodeElement(&text, &e))
 			texts = append(texts, text)
 		}
 	}
@@ -167,7 +168,7 @@ func (r reply) all(name string) (texts []string) {
 // announced returns all events so far, each as "NAME KEY".
 func (s *site) announced() (events []string) {
 	s.t.Helper()
-	check(s.t, s.admin.Watch(s.t.Context(), client.WatchOptions{From: "start", NoFollow: true}, func(e client.WatchEvent) error {
+	testkit.Check(s.t, s.admin.Watch(s.t.Context(), client.WatchOptions{From: "start", NoFollow: true}, func(e client.WatchEvent) error {
 		events = append(events, eventsIn(s.t, e.Message)...)
 		return nil
 	}))
@@ -216,15 +217,8 @@ func noise(size int) string {
 func must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
 		t.Helper()
-		check(t, err)
+		testkit.Check(t, err)
 		return value
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 // postForm sends a browser's upload of a file named cat.txt.
@@ -18,11 +20,11 @@ func (u user) postForm(fields map[string]string, content string) reply {
 	var body strings.Builder
 	form := multipart.NewWriter(&body)
 	for name, value := range fields {
-		check(u.t, form.WriteField(name, value))
+		testkit.Check(u.t, form.WriteField(name, value))
 	}
 	must(io.WriteString(must(form.CreateFormFile("file", "cat.txt"))(u.t), content))(u.t)
-	check(u.t, form.WriteField("submit", "Upload"))
-	check(u.t, form.Close())
+	testkit.Check(u.t, form.WriteField("submit", "Upload"))
+	testkit.Check(u.t, form.Close())
 	return u.call("POST /"+bucket, body.String(), "Content-Type: "+form.FormDataContentType())
 }
 
@@ -35,10 +37,10 @@ func TestBrowserUploads(t *testing.T) {
 			p.SetBucket(bucket), p.SetKeyStartsWith("up/"), p.SetExpires(time.Now().Add(time.Hour)), p.SetContentLengthRange(2, 200_000),
 			p.SetContentType("text/plain"), p.SetUserMetadata("pet", "cat"), p.SetSuccessStatusAction("201"),
 		} {
-			check(t, err)
+			testkit.Check(t, err)
 		}
 		_, signed, err := ann.minio(version).PresignedPostPolicy(t.Context(), p)
-		check(t, err)
+		testkit.Check(t, err)
 		with := func(name, value string) map[string]string {
 			fields := maps.Clone(signed)
 			fields["key"] = "up/${filename}"

@@ -12,6 +12,7 @@ import (
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/nodetest"
 	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 // BenchmarkRoundTrip drains a backlog of 4 KiB objects in one bucket to another
@@ -60,7 +61,7 @@ func drain(b *testing.B, delay time.Duration) time.Duration {
 			return nil
 		})
 	}
-	check(b, writers.Wait())
+	testkit.Check(b, writers.Wait())
 
 	began := time.Now()
 	from.resume(to)

@@ -28,7 +28,7 @@ func keepNothing(c *node.Config) {
 // events returns all that a site has announced of objects, as "name key origin".
 func events(s *site) (all []string) {
 	s.t.Helper()
-	check(s.t, s.Admin().Watch(s.t.Context(), client.WatchOptions{From: client.Start, NoFollow: true}, func(e client.WatchEvent) error {
+	testkit.Check(s.t, s.Admin().Watch(s.t.Context(), client.WatchOptions{From: client.Start, NoFollow: true}, func(e client.WatchEvent) error {
 		if e.Message == nil {
 			return nil
 		}
@@ -58,13 +58,13 @@ func TestPassiveSiteAdvancesItsCursorAndFreesItsJournal(t *testing.T) {
 	a := start(t, "a", groups(1), keepNothing)
 	b := nodetest.StartCluster(t, 3, groups(1), keepNothing)
 	bucket := a.MakeBucket("data")
-	must(a.Admin().AddPeer(t.Context(), client.NewPeer{Peer: client.Peer{Name: "b", URL: b.Nodes[0].APIURL}, TwoWay: true}))
+	testkit.Must(a.Admin().AddPeer(t.Context(), client.NewPeer{Peer: client.Peer{Name: "b", URL: b.Nodes[0].APIURL}, TwoWay: true}))
 	content := noise(65 << 10)
 	write := func() {
 		for i := range segments {
 			bucket.Put(numbered(i%10), content)
 		}
-		must(a.Admin().WaitForPeer(t.Context(), "b", patience, nil))
+		testkit.Must(a.Admin().WaitForPeer(t.Context(), "b", patience, nil))
 	}
 	freed := func(n *nodetest.Node) (cursor client.CursorStatus) {
 		head := n.Replicas().Get("data-0").Applied()
@@ -92,16 +92,16 @@ func TestPassiveSiteAdvancesItsCursorAndFreesItsJournal(t *testing.T) {
 	since := control.Applied()
 	owner.PowerCut(nil)
 	testkit.Eventually(t, "a claim", func() bool {
-		facts := must(control.State().Facts(string(coord.KindCursor) + "/"))
+		facts := testkit.Must(control.State().Facts(string(coord.KindCursor) + "/"))
 		if len(facts) != 1 {
 			t.Fatalf("the cursor takes %d facts", len(facts))
 		}
 		var saved struct{ Epoch uint64 }
-		check(t, json.Unmarshal(facts[0].Value, &saved))
+		testkit.Check(t, json.Unmarshal(facts[0].Value, &saved))
 		return saved.Epoch > before.Epoch
 	})
 	claims := 0
-	for _, e := range must(control.Read(since+1, 1<<20)) {
+	for _, e := range testkit.Must(control.Read(since+1, 1<<20)) {
 		for _, effect := range e.Change.GetFactEffects() {
 			if strings.HasPrefix(effect.Path, string(coord.KindCursor)) {
 				if claims++; e.Size > 512 {
@@ -217,7 +217,7 @@ func TestRacingPutsAndDeletesEndAlike(t *testing.T) {
 			return race.Wait()
 		})
 	}
-	check(t, keys.Wait())
+	testkit.Check(t, keys.Wait())
 	converge(a, b)
 
 	// Each key's events come in the same order too, and name the site first written to.
@@ -289,41 +289,41 @@ func TestKeysAndBucketsCatchUp(t *testing.T) {
 	t.Parallel()
 	a, b := pair(t, withKeys)
 	recorded := b.front.record()
-	key := must(a.Admin().CreateKey(t.Context(), client.KeySpec{Account: "alice"}))
+	key := testkit.Must(a.Admin().CreateKey(t.Context(), client.KeySpec{Account: "alice"}))
 	converge(a, b)
 	listAs := func() error {
 		_, err := b.S3As(key.AccessKey, key.SecretKey).ListBuckets(t.Context(), &s3.ListBucketsInput{})
 		return err
 	}
-	check(t, listAs())
+	testkit.Check(t, listAs())
 	if bytes.Contains(recorded(), []byte(key.SecretKey)) {
 		t.Error("the key's secret crossed in the clear")
 	}
 
 	b.Stop()
-	check(t, a.Admin().RemoveKey(t.Context(), key.AccessKey))
-	must(a.S3().DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: new("data")}))
+	testkit.Check(t, a.Admin().RemoveKey(t.Context(), key.AccessKey))
+	testkit.Must(a.S3().DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: new("data")}))
 	fill(t, a.MakeBucket("new"), 20, 100)
 	b.Restart()
 	converge(a, b)
-	refused(t, listAs(), "InvalidAccessKeyId")
+	testkit.Refused(t, listAs(), "InvalidAccessKeyId")
 	if names := bucketNames(t, b); !slices.Equal(names, []string{"new"}) || len(b.Bucket("new").Keys()) != 20 {
 		t.Errorf("b has the buckets %q", names)
 	}
 }
 
 func peerKeys(s *site) []client.Key {
-	return slices.DeleteFunc(must(s.Admin().Keys(s.t.Context())), func(k client.Key) bool { return k.PeerSite == "" })
+	return slices.DeleteFunc(testkit.Must(s.Admin().Keys(s.t.Context())), func(k client.Key) bool { return k.PeerSite == "" })
 }
 
 func TestRemovedKeyFailsWithTheReason(t *testing.T) {
 	t.Parallel()
 	a, b := pair(t)
-	check(t, b.Admin().RemoveKey(t.Context(), peerKeys(b)[0].AccessKey))
+	testkit.Check(t, b.Admin().RemoveKey(t.Context(), peerKeys(b)[0].AccessKey))
 	a.data().Put("k", []byte("v"))
 	a.awaitFailing(b, "refuses this site's key")
 	_, err := a.Admin().WaitForPeer(t.Context(), "b", 50*time.Millisecond, nil)
-	refused(t, err, "has not caught up")
+	testkit.Refused(t, err, "has not caught up")
 
 	a.resync(b)
 	converge(a, b)
@@ -340,7 +340,7 @@ func TestEmptySiteAtThePeersAddressFailsEvenWhenIdle(t *testing.T) {
 	b.front.leadTo(empty.Config.Listen)
 	a.awaitFailing(b, "another site has that address")
 	_, err := a.Admin().WaitForPeer(t.Context(), "b", 50*time.Millisecond, nil)
-	refused(t, err, "has not caught up")
+	testkit.Refused(t, err, "has not caught up")
 
 	a.resync(b)
 	testkit.Eventually(t, "the bucket", func() bool { return empty.data().TryPut("back", nil) == nil })
@@ -352,8 +352,8 @@ func TestRemadeBucketHasNoSettingFromBefore(t *testing.T) {
 	t.Parallel()
 	a, b := pair(t)
 	a.pause(b)
-	must(a.S3().DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: new("data")}))
-	check(t, setVersioning(t, b.data(), "Enabled"))
+	testkit.Must(a.S3().DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: new("data")}))
+	testkit.Check(t, setVersioning(t, b.data(), "Enabled"))
 	b.wait(a)
 	a.MakeBucket("data")
 	a.resume(b)

@@ -15,6 +15,7 @@ import (
 	"github.com/tarn-store/tarn/internal/peer/wire"
 	"github.com/tarn-store/tarn/internal/recovery"
 	"github.com/tarn-store/tarn/internal/sigv4"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 func (s *site) prune() error {
@@ -51,20 +52,20 @@ func TestUnsoundStampsAreRefused(t *testing.T) {
 			batch.Items = append(batch.Items, &wire.Item{Change: c, AfterClash: true})
 		}
 	}
-	stored := must(b.Replicas().Get(ids.SystemGroup).State().Key(peerKeys(b)[0].AccessKey))
-	signer := sigv4.Signer{AccessKey: stored.AccessKey, Secret: string(must(b.Identity().Secret.Open("access key", stored.SealedSecret)))}
-	call, request := wire.NewCall(signer.Secret, "batch 1"), must(batch.MarshalVT())
+	stored := testkit.Must(b.Replicas().Get(ids.SystemGroup).State().Key(peerKeys(b)[0].AccessKey))
+	signer := sigv4.Signer{AccessKey: stored.AccessKey, Secret: string(testkit.Must(b.Identity().Secret.Open("access key", stored.SealedSecret)))}
+	call, request := wire.NewCall(signer.Secret, "batch 1"), testkit.Must(batch.MarshalVT())
 	url := fmt.Sprintf("%s%sbatch?id=1&size=%d&to=%s.1&from=%s", b.APIURL, peer.PeerPath, len(request), b.Identity().Site.ID, from)
-	req := must(http.NewRequestWithContext(t.Context(), http.MethodPost, url, bytes.NewReader(call.Seal("request", request))))
-	check(t, signer.Sign(req, sigv4.UnsignedPayload))
-	resp := must(b.HTTP().Do(req))
+	req := testkit.Must(http.NewRequestWithContext(t.Context(), http.MethodPost, url, bytes.NewReader(call.Seal("request", request))))
+	testkit.Check(t, signer.Sign(req, sigv4.UnsignedPayload))
+	resp := testkit.Must(b.HTTP().Do(req))
 	defer func() { _ = resp.Body.Close() }()
 	reply, err := call.Open("reply", resp.Body, wire.MaxMessage)
-	check(t, err)
+	testkit.Check(t, err)
 	results := new(wire.Results)
-	check(t, results.UnmarshalVT(reply))
+	testkit.Check(t, results.UnmarshalVT(reply))
 	for i := range batch.Items {
-		refused(t, results.Results[i].Refusal.Err(), "stamp")
+		testkit.Refused(t, results.Results[i].Refusal.Err(), "stamp")
 	}
 }
 
@@ -102,7 +103,7 @@ func TestRecoveredSiteGetsItsOwnWriteBack(t *testing.T) {
 	a.wait(b)
 	a.Stop()
 	a.Config.FS = older
-	must(recovery.Run(recovery.Options{FS: older, Data: a.Config.Data, Now: time.Now, Logger: slog.New(slog.DiscardHandler)}))
+	testkit.Must(recovery.Run(recovery.Options{FS: older, Data: a.Config.Data, Now: time.Now, Logger: slog.New(slog.DiscardHandler)}))
 	a.Restart()
 	c.resync(a)
 	c.wait(a)
@@ -118,22 +119,22 @@ func TestPruneChecksEverySiteThatSendsHere(t *testing.T) {
 	b.pause(c)
 	a.data().Delete("k")
 	a.wait(b)
-	refused(t, a.prune(), "the peer c of b is paused")
+	testkit.Refused(t, a.prune(), "the peer c of b is paused")
 	b.resume(c)
 	converge(a, b, c)
-	check(t, a.prune())
-	must(a.Admin().RemovePeer(t.Context(), "b"))
-	refused(t, a.prune(), "no chain of peers")
+	testkit.Check(t, a.prune())
+	testkit.Must(a.Admin().RemovePeer(t.Context(), "b"))
+	testkit.Refused(t, a.prune(), "no chain of peers")
 }
 
 func TestWideningAfterAPruneNeedsForce(t *testing.T) {
 	t.Parallel()
 	a, b := pair(t, func(p *client.NewPeer) { p.Exclude = []string{"scratch"} })
-	check(t, a.prune())
+	testkit.Check(t, a.prune())
 	for _, way := range [][2]*site{{a, b}, {b, a}} {
 		way[0].set(way[1], client.PeerUpdate{Exclude: &[]string{"scratch", "more"}})
 		_, err := way[0].Admin().SetPeer(t.Context(), way[1].name, client.PeerUpdate{Exclude: &[]string{}})
-		refused(t, err, "deleted objects could come back")
+		testkit.Refused(t, err, "deleted objects could come back")
 		if out, errs, status := way[0].Tarn("peer", "set", way[1].name, "--exclude=", "--force"); status != 0 {
 			t.Fatalf("exit status %d:\n%s%s", status, out, errs)
 		}
@@ -148,11 +149,11 @@ func TestBackupFromBeforeTheFirstPeerIsStale(t *testing.T) {
 	a.add(b, twoWay(a))
 	a.data().Delete("k")
 	converge(a, b)
-	check(t, b.prune())
+	testkit.Check(t, b.prune())
 	b.add(c)
 	b.resync(c)
 	a.restoreFrom(older)
 	for _, to := range []*site{b, c} {
-		refused(t, a.tryAdd(to), "deleted objects could come back")
+		testkit.Refused(t, a.tryAdd(to), "deleted objects could come back")
 	}
 }

@@ -44,9 +44,9 @@ func TestAddIsRefusedWithTheReason(t *testing.T) {
 		"without wildcards":            func(p *client.NewPeer) { p.Buckets = []string{"logs-*"} },
 		"at least 1 KiB/s":             bandwidth(5),
 	} {
-		refused(t, a.tryAdd(c, edit), words)
+		testkit.Refused(t, a.tryAdd(c, edit), words)
 	}
-	if len(must(a.Admin().Peers(t.Context()))) != 1 || len(peerKeys(a)) != 0 {
+	if len(testkit.Must(a.Admin().Peers(t.Context()))) != 1 || len(peerKeys(a)) != 0 {
 		t.Error("a refused add has left something behind")
 	}
 
@@ -64,8 +64,8 @@ func TestAddIsRefusedWithTheReason(t *testing.T) {
 func TestOnlyAPeerKeyReplicatesAndItDoesNothingElse(t *testing.T) {
 	t.Parallel()
 	a, b := pair(t)
-	stored := must(b.Replicas().Get(ids.SystemGroup).State().Key(peerKeys(b)[0].AccessKey))
-	minted := sigv4.Signer{AccessKey: stored.AccessKey, Secret: string(must(b.Identity().Secret.Open("access key", stored.SealedSecret)))}
+	stored := testkit.Must(b.Replicas().Get(ids.SystemGroup).State().Key(peerKeys(b)[0].AccessKey))
+	minted := sigv4.Signer{AccessKey: stored.AccessKey, Secret: string(testkit.Must(b.Identity().Secret.Open("access key", stored.SealedSecret)))}
 	root := sigv4.Signer{AccessKey: nodetest.AccessKey, Secret: nodetest.SecretKey}
 	query := "?id=1&size=4&to=" + b.Identity().Site.ID.String() + ".1&from="
 	for _, c := range []struct {
@@ -82,18 +82,18 @@ func TestOnlyAPeerKeyReplicatesAndItDoesNothingElse(t *testing.T) {
 		{minted, peer.PeerPath + "batch?size=99999999999", http.StatusBadRequest},
 		{minted, "/_tarn/v1/peers", http.StatusForbidden},
 	} {
-		req := must(http.NewRequestWithContext(t.Context(), http.MethodPost, b.APIURL+c.path, strings.NewReader("not sealed")))
+		req := testkit.Must(http.NewRequestWithContext(t.Context(), http.MethodPost, b.APIURL+c.path, strings.NewReader("not sealed")))
 		if c.signer.AccessKey != "" {
-			check(t, c.signer.Sign(req, sigv4.UnsignedPayload))
+			testkit.Check(t, c.signer.Sign(req, sigv4.UnsignedPayload))
 		}
-		resp := must(b.HTTP().Do(req))
-		check(t, resp.Body.Close())
+		resp := testkit.Must(b.HTTP().Do(req))
+		testkit.Check(t, resp.Body.Close())
 		if resp.StatusCode != c.want {
 			t.Errorf("%s by %s: status %d, want %d", c.path, c.signer, resp.StatusCode, c.want)
 		}
 	}
 	_, err := b.S3As(minted.AccessKey, minted.Secret).ListObjectsV2(t.Context(), &s3.ListObjectsV2Input{Bucket: new("data")})
-	refused(t, err, "AccessDenied")
+	testkit.Refused(t, err, "AccessDenied")
 	if stored.PeerSendsKeys {
 		t.Error("the key may send access keys")
 	}
@@ -105,7 +105,7 @@ func TestSetSendsWhatAPeerComesToCover(t *testing.T) {
 	for _, name := range []string{"one", "two", "three"} {
 		a.MakeBucket(name).Put("k", []byte(name))
 	}
-	key := must(a.Admin().CreateKey(t.Context(), client.KeySpec{Account: "alice"}))
+	key := testkit.Must(a.Admin().CreateKey(t.Context(), client.KeySpec{Account: "alice"}))
 	b.MakeBucket("own")
 	wantBuckets := func(want ...string) {
 		t.Helper()
@@ -123,10 +123,10 @@ func TestSetSendsWhatAPeerComesToCover(t *testing.T) {
 		_, err := b.S3As(key.AccessKey, key.SecretKey).ListBuckets(t.Context(), &s3.ListBucketsInput{})
 		return err
 	}
-	refused(t, listAs(), "InvalidAccessKeyId")
+	testkit.Refused(t, listAs(), "InvalidAccessKeyId")
 	a.set(b, client.PeerUpdate{Exclude: &[]string{}, WithKeys: new(true)})
 	wantBuckets("one", "own", "three", "two")
-	check(t, listAs())
+	testkit.Check(t, listAs())
 }
 
 func TestVerifyNamesWhatDiffers(t *testing.T) {
@@ -138,7 +138,7 @@ func TestVerifyNamesWhatDiffers(t *testing.T) {
 	b.pause(a)
 	a.data().Delete(numbered(3))
 	b.data().Delete(numbered(1099))
-	check(t, tag(t, b.data(), numbered(1000), "red"))
+	testkit.Check(t, tag(t, b.data(), numbered(1000), "red"))
 	b.data().Put(numbered(7), []byte("other"))
 	b.MakeBucket("extra")
 	want := []client.Difference{
@@ -161,9 +161,9 @@ func TestClashOfOwnersStopsOnlyThatBucket(t *testing.T) {
 	t.Parallel()
 	a, b := start(t, "a", groups(1)), start(t, "b", groups(1))
 	makeAs := func(s *site, account string) *s3.Client {
-		key := must(s.Admin().CreateKey(t.Context(), client.KeySpec{Account: account}))
+		key := testkit.Must(s.Admin().CreateKey(t.Context(), client.KeySpec{Account: account}))
 		c := s.S3As(key.AccessKey, key.SecretKey)
-		must(c.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: new("clash")}))
+		testkit.Must(c.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: new("clash")}))
 		s.Bucket("clash").Put(account, []byte(account))
 		return c
 	}
@@ -185,10 +185,10 @@ func TestClashOfOwnersStopsOnlyThatBucket(t *testing.T) {
 
 	a.Bucket("clash").Delete("alice")
 	a.Bucket("clash").Delete("later")
-	must(a.S3().DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: new("clash")}))
+	testkit.Must(a.S3().DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: new("clash")}))
 	converge(a, b)
 	wantKeys(t, a.Bucket("clash"), "bob")
-	must(bob.HeadBucket(t.Context(), &s3.HeadBucketInput{Bucket: new("clash"), ExpectedBucketOwner: new("bob")}))
+	testkit.Must(bob.HeadBucket(t.Context(), &s3.HeadBucketInput{Bucket: new("clash"), ExpectedBucketOwner: new("bob")}))
 }
 
 // restoreFrom replaces the site by a restore of an old disk, at the same address.
@@ -197,7 +197,7 @@ func (s *site) restoreFrom(backup *disktest.FS) {
 	s.Stop()
 	to := s.Config.Data + "-restored"
 	_, err := restore.Run(s.t.Context(), restore.Options{FS: backup, From: s.Config.Data, Data: to, Now: time.Now})
-	check(s.t, err)
+	testkit.Check(s.t, err)
 	s.Config.FS, s.Config.Data = backup, to
 	s.Restart()
 }
@@ -240,23 +240,23 @@ func TestPruneKeepsAnOlderBackupOut(t *testing.T) {
 	b.data().Delete("k")
 	for _, way := range [][2]*site{{a, b}, {b, a}} {
 		way[0].pause(way[1])
-		refused(t, prune(), "is paused")
+		testkit.Refused(t, prune(), "is paused")
 		way[0].resume(way[1])
 	}
 	a.front.setDown(true)
-	refused(t, prune(), "is behind")
+	testkit.Refused(t, prune(), "is behind")
 	a.front.setDown(false)
 	converge(a, b)
-	check(t, prune())
+	testkit.Check(t, prune())
 
 	newer := a.backUp()
 	a.restoreFrom(older)
 	for _, way := range [][2]*site{{a, b}, {b, a}} {
 		_, err := way[0].Admin().ResyncPeer(t.Context(), way[1].name, client.Resync{})
-		refused(t, err, "deleted objects could come back")
+		testkit.Refused(t, err, "deleted objects could come back")
 	}
 	wantKeys(t, b.data())
-	must(a.Admin().ResyncPeer(t.Context(), "b", client.Resync{Force: true}))
+	testkit.Must(a.Admin().ResyncPeer(t.Context(), "b", client.Resync{Force: true}))
 	a.wait(b)
 	wantKeys(t, b.data(), "k")
 
@@ -274,7 +274,7 @@ func TestOverrunPeerRecoversByAResync(t *testing.T) {
 	testkit.Eventually(t, "an overrun", func() bool { return a.peer(b).State == client.FeedOverrun })
 	b.front.setDown(false)
 	_, err := a.Admin().WaitForPeer(t.Context(), "b", patience, nil)
-	refused(t, err, "tarn peer resync b")
+	testkit.Refused(t, err, "tarn peer resync b")
 	b.set(a, client.PeerUpdate{MaxBacklog: new(int64)})
 	a.resync(b)
 	converge(a, b)
@@ -283,14 +283,14 @@ func TestOverrunPeerRecoversByAResync(t *testing.T) {
 func TestRemoveRevokesTheKeyWhereItCan(t *testing.T) {
 	t.Parallel()
 	a, b := pair(t)
-	if r := must(a.Admin().RemovePeer(t.Context(), "b")); !r.Revoked || r.StillSentBy != "a" || len(peerKeys(b)) != 0 {
+	if r := testkit.Must(a.Admin().RemovePeer(t.Context(), "b")); !r.Revoked || r.StillSentBy != "a" || len(peerKeys(b)) != 0 {
 		t.Errorf("the removal is %+v", r)
 	}
 	a.data().Put("meanwhile", nil)
 	a.add(b, twoWay(a))
 	converge(a, b)
 	a.Stop()
-	if r := must(b.Admin().RemovePeer(t.Context(), "a")); r.Revoked || r.AccessKey == "" {
+	if r := testkit.Must(b.Admin().RemovePeer(t.Context(), "a")); r.Revoked || r.AccessKey == "" {
 		t.Errorf("the removal is %+v", r)
 	}
 }
@@ -315,7 +315,7 @@ func TestDeclaredPeerIsAddedOnceItIsUp(t *testing.T) {
 	b.Config.Peers = []config.Peer{{Name: "east", URL: a.APIURL, TwoWay: true}}
 	b.Restart()
 	converge(a, b)
-	if peers := must(b.Admin().Peers(t.Context())); len(peers) != 1 {
+	if peers := testkit.Must(b.Admin().Peers(t.Context())); len(peers) != 1 {
 		t.Errorf("b has the peers %+v", peers)
 	}
 }

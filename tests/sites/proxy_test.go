@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 // proxy is the network in front of a site. It counts, records, delays and cuts.
@@ -30,7 +32,7 @@ type proxy struct {
 // newProxy adds a delay in each direction.
 func newProxy(t testing.TB, target string, delay time.Duration) *proxy {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	testkit.Check(t, err)
 	p := &proxy{url: "http://" + listener.Addr().String(), target: target, conns: map[net.Conn]bool{}}
 	var running sync.WaitGroup
 	t.Cleanup(func() {

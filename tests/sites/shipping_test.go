@@ -23,14 +23,14 @@ import (
 
 func putInParts(t testing.TB, b nodetest.Bucket, key string, parts ...[]byte) {
 	t.Helper()
-	upload := must(b.CreateMultipartUpload(t.Context(), &s3.CreateMultipartUploadInput{Bucket: &b.Name, Key: &key})).UploadId
+	upload := testkit.Must(b.CreateMultipartUpload(t.Context(), &s3.CreateMultipartUploadInput{Bucket: &b.Name, Key: &key})).UploadId
 	var done types.CompletedMultipartUpload
 	for i, part := range parts {
 		number := new(int32(i + 1))
-		out := must(b.UploadPart(t.Context(), &s3.UploadPartInput{Bucket: &b.Name, Key: &key, UploadId: upload, PartNumber: number, Body: bytes.NewReader(part)}))
+		out := testkit.Must(b.UploadPart(t.Context(), &s3.UploadPartInput{Bucket: &b.Name, Key: &key, UploadId: upload, PartNumber: number, Body: bytes.NewReader(part)}))
 		done.Parts = append(done.Parts, types.CompletedPart{ETag: out.ETag, PartNumber: number})
 	}
-	must(b.CompleteMultipartUpload(t.Context(), &s3.CompleteMultipartUploadInput{Bucket: &b.Name, Key: &key, UploadId: upload, MultipartUpload: &done}))
+	testkit.Must(b.CompleteMultipartUpload(t.Context(), &s3.CompleteMultipartUploadInput{Bucket: &b.Name, Key: &key, UploadId: upload, MultipartUpload: &done}))
 }
 
 func TestEverythingTravels(t *testing.T) {
@@ -38,21 +38,21 @@ func TestEverythingTravels(t *testing.T) {
 	ctx, name, key := t.Context(), new("locked"), new("held")
 	a, b := pair(t)
 	c := a.S3()
-	must(c.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: name, ObjectLockEnabledForBucket: new(true)}))
-	must(c.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{Bucket: name, Tagging: &types.Tagging{TagSet: []types.Tag{{Key: new("team"), Value: new("x")}}}}))
-	must(c.PutBucketPolicy(ctx, &s3.PutBucketPolicyInput{Bucket: name, Policy: new(
+	testkit.Must(c.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: name, ObjectLockEnabledForBucket: new(true)}))
+	testkit.Must(c.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{Bucket: name, Tagging: &types.Tagging{TagSet: []types.Tag{{Key: new("team"), Value: new("x")}}}}))
+	testkit.Must(c.PutBucketPolicy(ctx, &s3.PutBucketPolicyInput{Bucket: name, Policy: new(
 		`{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Principal":"*","Action":"s3:GetObject","Resource":"arn:aws:s3:::locked/*"}]}`)}))
 	locked := a.Bucket(*name)
 	locked.Put("covered", []byte("one"))
 	locked.Put("covered", []byte("two"))
 	locked.Delete("covered")
 	locked.Put("old-name", []byte("renamed"))
-	check(t, rename(t, locked, "old-name", "new-name"))
-	must(c.PutObject(ctx, &s3.PutObjectInput{Bucket: name, Key: key, Body: strings.NewReader("v"), ContentType: new("text/x"), Metadata: map[string]string{"m": "1"}}))
-	check(t, tag(t, locked, *key, "red"))
-	must(c.PutObjectAcl(ctx, &s3.PutObjectAclInput{Bucket: name, Key: key, ACL: types.ObjectCannedACLPublicRead}))
-	must(c.PutObjectLegalHold(ctx, &s3.PutObjectLegalHoldInput{Bucket: name, Key: key, LegalHold: &types.ObjectLockLegalHold{Status: "ON"}}))
-	must(c.PutObjectRetention(ctx, &s3.PutObjectRetentionInput{Bucket: name, Key: key, Retention: &types.ObjectLockRetention{Mode: "COMPLIANCE", RetainUntilDate: new(time.Now().Add(time.Hour))}}))
+	testkit.Check(t, rename(t, locked, "old-name", "new-name"))
+	testkit.Must(c.PutObject(ctx, &s3.PutObjectInput{Bucket: name, Key: key, Body: strings.NewReader("v"), ContentType: new("text/x"), Metadata: map[string]string{"m": "1"}}))
+	testkit.Check(t, tag(t, locked, *key, "red"))
+	testkit.Must(c.PutObjectAcl(ctx, &s3.PutObjectAclInput{Bucket: name, Key: key, ACL: types.ObjectCannedACLPublicRead}))
+	testkit.Must(c.PutObjectLegalHold(ctx, &s3.PutObjectLegalHoldInput{Bucket: name, Key: key, LegalHold: &types.ObjectLockLegalHold{Status: "ON"}}))
+	testkit.Must(c.PutObjectRetention(ctx, &s3.PutObjectRetentionInput{Bucket: name, Key: key, Retention: &types.ObjectLockRetention{Mode: "COMPLIANCE", RetainUntilDate: new(time.Now().Add(time.Hour))}}))
 	putInParts(t, locked, "parts", noise(5<<20), noise(1000))
 
 	// One site gets it by the journal, and one by a copy from that one.
@@ -62,13 +62,13 @@ func TestEverythingTravels(t *testing.T) {
 	converge(a, b, late)
 	describe := func(s *site) string {
 		c := s.S3()
-		head := must(c.HeadObject(ctx, &s3.HeadObjectInput{Bucket: name, Key: key}))
-		part := must(c.HeadObject(ctx, &s3.HeadObjectInput{Bucket: name, Key: new("parts"), PartNumber: new(int32(2))}))
+		head := testkit.Must(c.HeadObject(ctx, &s3.HeadObjectInput{Bucket: name, Key: key}))
+		part := testkit.Must(c.HeadObject(ctx, &s3.HeadObjectInput{Bucket: name, Key: new("parts"), PartNumber: new(int32(2))}))
 		return fmt.Sprintln(*head.ContentType, head.Metadata, head.ObjectLockMode, *head.ObjectLockRetainUntilDate, head.ObjectLockLegalHoldStatus,
 			*part.PartsCount, *part.ContentLength, *part.ETag,
-			len(must(c.GetObjectAcl(ctx, &s3.GetObjectAclInput{Bucket: name, Key: key})).Grants),
-			*must(c.GetBucketPolicy(ctx, &s3.GetBucketPolicyInput{Bucket: name})).Policy,
-			*must(c.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: name})).TagSet[0].Key)
+			len(testkit.Must(c.GetObjectAcl(ctx, &s3.GetObjectAclInput{Bucket: name, Key: key})).Grants),
+			*testkit.Must(c.GetBucketPolicy(ctx, &s3.GetBucketPolicyInput{Bucket: name})).Policy,
+			*testkit.Must(c.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: name})).TagSet[0].Key)
 	}
 	for _, s := range []*site{b, late} {
 		if diff := cmp.Diff(describe(a), describe(s)); diff != "" {
@@ -89,7 +89,7 @@ func TestContentMovesOnlyOnce(t *testing.T) {
 	t.Parallel()
 	const size = 100 << 10
 	a, b := pair(t)
-	check(t, setVersioning(t, a.MakeBucket("versioned"), types.BucketVersioningStatusEnabled))
+	testkit.Check(t, setVersioning(t, a.MakeBucket("versioned"), types.BucketVersioningStatusEnabled))
 	for _, name := range []string{"data", "versioned"} {
 		a.Bucket(name).Put("small", noise(size))
 		a.Bucket(name).Put("large", noise(10*size))
@@ -98,8 +98,8 @@ func TestContentMovesOnlyOnce(t *testing.T) {
 	moved := traffic(a, b, func() {
 		for _, name := range []string{"data", "versioned"} {
 			for _, key := range []string{"small", "large"} {
-				check(t, tag(t, a.Bucket(name), key, "red"))
-				check(t, rename(t, b.Bucket(name), key, key+"-renamed"))
+				testkit.Check(t, tag(t, a.Bucket(name), key, "red"))
+				testkit.Check(t, rename(t, b.Bucket(name), key, key+"-renamed"))
 			}
 		}
 	})
@@ -214,11 +214,11 @@ func TestABodyThatCannotBeReadForNowIsNotSkipped(t *testing.T) {
 
 // removeFiles removes the blobs below a directory.
 func removeFiles(t testing.TB, s *site, dir string) {
-	for _, name := range must(s.Disk().List(dir)) {
-		if path := dir + "/" + name; must(s.Disk().Stat(path)).IsDir() {
+	for _, name := range testkit.Must(s.Disk().List(dir)) {
+		if path := dir + "/" + name; testkit.Must(s.Disk().Stat(path)).IsDir() {
 			removeFiles(t, s, path)
 		} else if _, err := ids.ParseBody(name); err == nil {
-			check(t, s.Disk().Remove(path))
+			testkit.Check(t, s.Disk().Remove(path))
 		}
 	}
 }
@@ -227,14 +227,14 @@ func TestAnyNodeOfThePeerMayBeDown(t *testing.T) {
 	t.Parallel()
 	a, b := start(t, "a"), nodetest.StartCluster(t, 1)
 	a.MakeBucket("data")
-	must(a.Admin().AddPeer(t.Context(), client.NewPeer{Peer: client.Peer{Name: "b", URL: b.Nodes[0].APIURL}}))
+	testkit.Must(a.Admin().AddPeer(t.Context(), client.NewPeer{Peer: client.Peer{Name: "b", URL: b.Nodes[0].APIURL}}))
 	b.Add()
 	b.Add()
 	b.Settle()
 	// Nothing has been said since the nodes joined, and the one known node goes.
 	settle(t, a.Endpoint)
 	testkit.Eventually(t, "news of the nodes", func() bool {
-		facts := must(a.Replicas().Get(ids.ControlGroup).State().Facts("feeds/"))
+		facts := testkit.Must(a.Replicas().Get(ids.ControlGroup).State().Facts("feeds/"))
 		return bytes.Contains(facts[0].Value, []byte(b.Nodes[2].APIURL))
 	})
 	b.Nodes[0].PowerCut(nil)

@@ -155,7 +155,7 @@ func simulate(t *testing.T, rng *rand.Rand, n int) {
 		case fate < 18:
 			s.front.setDown(rng.IntN(2) == 0)
 		case fate < 20:
-			for _, p := range must(s.Admin().Peers(t.Context())) {
+			for _, p := range testkit.Must(s.Admin().Peers(t.Context())) {
 				_, _ = s.Admin().ResyncPeer(t.Context(), p.Name, client.Resync{}) // The link may be cut.
 			}
 		default:
@@ -266,7 +266,7 @@ func TestClustersOfProcessesConvergeWithLeadersKilled(t *testing.T) {
 
 func leaderOfData(t testing.TB, nodes []*nodetest.Process) (leader *nodetest.Process) {
 	testkit.Eventually(t, "a leader", func() bool {
-		status := must(nodes[0].Admin().Status(t.Context()))
+		status := testkit.Must(nodes[0].Admin().Status(t.Context()))
 		busiest := client.GroupStatus{}
 		for _, g := range status.Groups {
 			if strings.HasPrefix(g.Name, "data-") && g.Committed > busiest.Committed {

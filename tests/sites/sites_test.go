@@ -61,28 +61,6 @@ func bandwidth(rate int64) func(*client.NewPeer) {
 	return func(p *client.NewPeer) { p.Bandwidth = rate }
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// must is for calls whose failure should end the test binary, with a stack.
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func refused(t testing.TB, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Fatalf("got %v, want a refusal with %q", err, words)
-	}
-}
-
 func (s *site) tryAdd(to *site, edits ...func(*client.NewPeer)) error {
 	p := client.NewPeer{Peer: client.Peer{Name: to.name, URL: to.front.url}}
 	for _, edit := range edits {
@@ -94,7 +72,7 @@ func (s *site) tryAdd(to *site, edits ...func(*client.NewPeer)) error {
 
 func (s *site) add(to *site, edits ...func(*client.NewPeer)) {
 	s.t.Helper()
-	check(s.t, s.tryAdd(to, edits...))
+	testkit.Check(s.t, s.tryAdd(to, edits...))
 }
 
 func (s *site) data() nodetest.Bucket { return s.Bucket("data") }
@@ -102,38 +80,38 @@ func (s *site) data() nodetest.Bucket { return s.Bucket("data") }
 func (s *site) peer(to *site) client.PeerStatus {
 	s.t.Helper()
 	status, err := s.Admin().Peer(s.t.Context(), to.name)
-	check(s.t, err)
+	testkit.Check(s.t, err)
 	return status
 }
 
 func (s *site) wait(to *site) {
 	s.t.Helper()
 	_, err := s.Admin().WaitForPeer(s.t.Context(), to.name, patience, nil)
-	check(s.t, err)
+	testkit.Check(s.t, err)
 }
 
 func (s *site) resync(to *site) {
 	s.t.Helper()
 	_, err := s.Admin().ResyncPeer(s.t.Context(), to.name, client.Resync{})
-	check(s.t, err)
+	testkit.Check(s.t, err)
 }
 
 func (s *site) pause(to *site) {
 	s.t.Helper()
 	_, err := s.Admin().PausePeer(s.t.Context(), to.name)
-	check(s.t, err)
+	testkit.Check(s.t, err)
 }
 
 func (s *site) resume(to *site) {
 	s.t.Helper()
 	_, err := s.Admin().ResumePeer(s.t.Context(), to.name)
-	check(s.t, err)
+	testkit.Check(s.t, err)
 }
 
 func (s *site) set(to *site, u client.PeerUpdate) {
 	s.t.Helper()
 	_, err := s.Admin().SetPeer(s.t.Context(), to.name, u)
-	check(s.t, err)
+	testkit.Check(s.t, err)
 }
 
 func (s *site) awaitFailing(to *site, words string) {
@@ -148,7 +126,7 @@ func (s *site) awaitFailing(to *site, words string) {
 func journaled(t testing.TB, e nodetest.Endpoint) (txns uint64) {
 	t.Helper()
 	status, err := e.Admin().Status(t.Context())
-	check(t, err)
+	testkit.Check(t, err)
 	for _, g := range status.Groups {
 		if g.Name != "control" {
 			txns += g.Committed
@@ -170,9 +148,9 @@ func settle(t testing.TB, all ...nodetest.Endpoint) {
 		before := total()
 		for _, e := range all {
 			admin := e.Admin()
-			for _, p := range must(admin.Peers(t.Context())) {
+			for _, p := range testkit.Must(admin.Peers(t.Context())) {
 				_, err := admin.WaitForPeer(t.Context(), p.Name, patience, nil)
-				check(t, err)
+				testkit.Check(t, err)
 			}
 		}
 		return total() == before
@@ -189,7 +167,7 @@ func agree(t testing.TB, all ...nodetest.Endpoint) {
 				t.Fatalf("site 0 and site %d differ:\n%s", i, diff)
 			}
 		}
-		for _, p := range must(e.Admin().Peers(t.Context())) {
+		for _, p := range testkit.Must(e.Admin().Peers(t.Context())) {
 			if found := differences(t, e, p.Name); len(found) > 0 {
 				t.Fatalf("site %d differs from %s: %+v", i, p.Name, found)
 			}
@@ -214,7 +192,7 @@ func differences(t testing.TB, e nodetest.Endpoint, peer string) (found []client
 		found = append(found, d)
 		return nil
 	})
-	check(t, err)
+	testkit.Check(t, err)
 	if result.Differences != int64(len(found)) {
 		t.Fatalf("%d differences are counted, and %d named", result.Differences, len(found))
 	}
@@ -226,11 +204,11 @@ func differences(t testing.TB, e nodetest.Endpoint, peer string) (found []client
 func contents(t testing.TB, e nodetest.Endpoint) map[string]string {
 	t.Helper()
 	c, all := e.S3(), map[string]string{}
-	for _, b := range must(c.ListBuckets(t.Context(), &s3.ListBucketsInput{})).Buckets {
-		all[*b.Name] = string(must(c.GetBucketVersioning(t.Context(), &s3.GetBucketVersioningInput{Bucket: b.Name})).Status)
+	for _, b := range testkit.Must(c.ListBuckets(t.Context(), &s3.ListBucketsInput{})).Buckets {
+		all[*b.Name] = string(testkit.Must(c.GetBucketVersioning(t.Context(), &s3.GetBucketVersioningInput{Bucket: b.Name})).Status)
 		read := 0
 		for pages := s3.NewListObjectVersionsPaginator(c, &s3.ListObjectVersionsInput{Bucket: b.Name}); pages.HasMorePages(); {
-			page := must(pages.NextPage(t.Context()))
+			page := testkit.Must(pages.NextPage(t.Context()))
 			for _, m := range page.DeleteMarkers {
 				all[*b.Name+"/"+*m.Key+" "+*m.VersionId] = fmt.Sprint("marker ", *m.IsLatest, m.LastModified)
 			}
@@ -238,8 +216,8 @@ func contents(t testing.TB, e nodetest.Endpoint) map[string]string {
 				sum := sha256.New()
 				var tags int32
 				if read++; read <= 100 {
-					out := must(c.GetObject(t.Context(), &s3.GetObjectInput{Bucket: b.Name, Key: v.Key, VersionId: v.VersionId}))
-					must(copyAndClose(sum, out.Body))
+					out := testkit.Must(c.GetObject(t.Context(), &s3.GetObjectInput{Bucket: b.Name, Key: v.Key, VersionId: v.VersionId}))
+					testkit.Must(copyAndClose(sum, out.Body))
 					tags = aws.ToInt32(out.TagCount)
 				}
 				all[*b.Name+"/"+*v.Key+" "+*v.VersionId] = fmt.Sprintf("%v %s %d %v %d tags %.6x", *v.IsLatest, *v.ETag, *v.Size, v.LastModified, tags, sum.Sum(nil))
@@ -284,7 +262,7 @@ func fill(t testing.TB, b nodetest.Bucket, n, size int) {
 	for i := range n {
 		g.Go(func() error { return b.TryPut(numbered(i), noise(size)) })
 	}
-	check(t, g.Wait())
+	testkit.Check(t, g.Wait())
 }
 
 func wantKeys(t testing.TB, b nodetest.Bucket, want ...string) {

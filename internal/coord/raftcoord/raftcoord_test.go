@@ -20,13 +20,6 @@ import (
 
 const control = ids.ControlGroup
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 type site struct {
 	*transporttest.Cluster
 	t     *testing.T
@@ -42,8 +35,8 @@ func newSite(t *testing.T, nodes int) *site {
 			FS: disktest.New(), Dir: "/groups", Transport: s.Transport(node), SegmentSize: 4 << 10,
 			Failed: func(err error) { t.Error(err) }, Logger: testkit.Logger(t).With("self", node),
 		})
-		must(t, err)
-		t.Cleanup(func() { must(t, host.Close()) })
+		testkit.Check(t, err)
+		t.Cleanup(func() { testkit.Check(t, host.Close()) })
 		s.hosts[node] = host
 	}
 	return s
@@ -51,12 +44,12 @@ func newSite(t *testing.T, nodes int) *site {
 
 // form makes a control group in which the first nodes vote and the rest learn.
 func (s *site) form(voters int) {
-	must(s.t, s.hosts[1].Found(control))
+	testkit.Check(s.t, s.hosts[1].Found(control))
 	first := s.hosts[1].Get(control)
 	testkit.Eventually(s.t, "the founder leads", func() bool { return first.Status().Leading })
 	var want group.Members
 	for i, node := range s.Nodes {
-		must(s.t, s.hosts[node].Fetch(s.t.Context(), control, 1))
+		testkit.Check(s.t, s.hosts[node].Fetch(s.t.Context(), control, 1))
 		if self := s.hosts[node].Get(control).Status().Self; i < voters {
 			want.Voters = append(want.Voters, self)
 		} else {
@@ -77,7 +70,7 @@ func (s *site) open(node ids.Node, fsys disk.FS, file string) coord.Store {
 
 func (s *site) store(node ids.Node) coord.Store {
 	store := s.open(node, disktest.New(), "/facts")
-	s.t.Cleanup(func() { must(s.t, store.Close()) })
+	s.t.Cleanup(func() { testkit.Check(s.t, store.Close()) })
 	return store
 }
 
@@ -130,14 +123,14 @@ func TestFollowsAReplicaThatComesLateAndIsReplaced(t *testing.T) {
 
 	s.Cut(1, 2)
 	testkit.Eventually(t, "the link is given up", func() bool { return !s.Transport(1).Reachable(2) })
-	must(t, leader.Propose(t.Context(), coord.Agreement{Delete: []coord.Key{coord.ParseKey("feeds/gone")}}))
+	testkit.Check(t, leader.Propose(t.Context(), coord.Agreement{Delete: []coord.Key{coord.ParseKey("feeds/gone")}}))
 	const cursors = 40
 	for i := range cursors {
 		put(t, leader, fmt.Sprint("cursors/", i))
 	}
 	r := s.hosts[1].Get(control)
 	_, err := r.SaveImage()
-	must(t, err)
+	testkit.Check(t, err)
 	testkit.Eventually(t, "the journal is trimmed", func() bool {
 		if images := r.Images(); len(images) > 1 && r.RemoveImage(images[0].Txid) != nil {
 			return false

@@ -12,20 +12,14 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/tarn-store/tarn/internal/events/sinktest"
+	"github.com/tarn-store/tarn/internal/testkit"
 	"github.com/tarn-store/tarn/listener"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func startServer(t *testing.T, o *server.Options) listener.Target {
 	o.Host, o.Port, o.JetStream, o.StoreDir, o.NoSigs, o.NoLog = "127.0.0.1", -1, true, t.TempDir(), true, true
 	o.AuthTimeout, o.TLSTimeout = 60, 60
-	s := must(server.NewServer(o))
+	s := testkit.Must(server.NewServer(o))
 	s.Start()
 	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
 	if !s.ReadyForConnections(time.Minute) {
@@ -37,13 +31,13 @@ func startServer(t *testing.T, o *server.Options) listener.Target {
 // addStream returns a function that reads the stream's payloads.
 func addStream(t *testing.T, target listener.Target, maxMessage int32) func() []string {
 	s := sinktest.Open(t, Driver{}, sinktest.Stream(t, target)).(*sink)
-	s.session = must(s.connect(t.Context()))
-	stream := must(s.session.stream.CreateStream(t.Context(), jetstream.StreamConfig{
+	s.session = testkit.Must(s.connect(t.Context()))
+	stream := testkit.Must(s.session.stream.CreateStream(t.Context(), jetstream.StreamConfig{
 		Name: "S3", Subjects: []string{"s3.>"}, Storage: jetstream.MemoryStorage, MaxMsgSize: maxMessage,
 	}))
 	return func() (payloads []string) {
-		for i := range must(stream.Info(t.Context())).State.LastSeq {
-			payloads = append(payloads, string(must(stream.GetMsg(t.Context(), i+1)).Data))
+		for i := range testkit.Must(stream.Info(t.Context())).State.LastSeq {
+			payloads = append(payloads, string(testkit.Must(stream.GetMsg(t.Context(), i+1)).Data))
 		}
 		return payloads
 	}
@@ -98,26 +92,26 @@ func TestRefusedMessageIsNotOvertaken(t *testing.T) {
 
 func TestTLSAndCredentials(t *testing.T) {
 	t.Parallel()
-	operator := must(nkeys.CreateOperator())
+	operator := testkit.Must(nkeys.CreateOperator())
 	accounts := new(server.MemAccResolver)
 	addAccount := func(limits jwt.JetStreamLimits) (nkeys.KeyPair, string) {
-		key := must(nkeys.CreateAccount())
-		claims := jwt.NewAccountClaims(must(key.PublicKey()))
+		key := testkit.Must(nkeys.CreateAccount())
+		claims := jwt.NewAccountClaims(testkit.Must(key.PublicKey()))
 		claims.Limits.JetStreamLimits = limits
-		if err := accounts.Store(claims.Subject, must(claims.Encode(operator))); err != nil {
+		if err := accounts.Store(claims.Subject, testkit.Must(claims.Encode(operator))); err != nil {
 			t.Fatal(err)
 		}
 		return key, claims.Subject
 	}
 	_, system := addAccount(jwt.JetStreamLimits{})
 	account, _ := addAccount(jwt.JetStreamLimits{MemoryStorage: -1, DiskStorage: -1, Streams: -1})
-	user := must(nkeys.CreateUser())
-	creds := must(jwt.FormatUserConfig(must(jwt.NewUserClaims(must(user.PublicKey())).Encode(account)), must(user.Seed())))
+	user := testkit.Must(nkeys.CreateUser())
+	creds := testkit.Must(jwt.FormatUserConfig(testkit.Must(jwt.NewUserClaims(testkit.Must(user.PublicKey())).Encode(account)), testkit.Must(user.Seed())))
 
 	config, options := sinktest.MutualTLS(t)
 	target := startServer(t, &server.Options{
 		TLSConfig: config, TLSVerify: true, SystemAccount: system, AccountResolver: accounts,
-		TrustedOperators: []*jwt.OperatorClaims{jwt.NewOperatorClaims(must(operator.PublicKey()))},
+		TrustedOperators: []*jwt.OperatorClaims{jwt.NewOperatorClaims(testkit.Must(operator.PublicKey()))},
 	})
 	stream := sinktest.Stream(t, target, append(options, "creds", string(creds))...)
 	received := addStream(t, stream.Target, 0)

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/tarn-store/tarn/internal/events/sinktest"
+	"github.com/tarn-store/tarn/internal/testkit"
 	"github.com/tarn-store/tarn/listener"
 )
 
@@ -62,26 +63,21 @@ func receive() error {
 	return err
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestSuite(t *testing.T) {
 	self, err := os.Executable()
-	must(t, err)
+	testkit.Check(t, err)
 	sinktest.Run(t, func(t *testing.T) sinktest.Rig {
 		dir := t.TempDir()
-		must(t, os.Symlink(self, filepath.Join(dir, "receiver")))
+		testkit.Check(t, os.Symlink(self, filepath.Join(dir, "receiver")))
 		return sinktest.Rig{
-			Driver:   Driver{Dir: dir},
-			Target:   listener.Target{URL: "exec:receiver", Options: map[string]string{"var.TOKEN": sinktest.Secret}},
-			SetFault: func(f sinktest.Fault) { must(t, os.WriteFile(filepath.Join(dir, "fault"), fmt.Append(nil, f), 0o600)) },
+			Driver: Driver{Dir: dir},
+			Target: listener.Target{URL: "exec:receiver", Options: map[string]string{"var.TOKEN": sinktest.Secret}},
+			SetFault: func(f sinktest.Fault) {
+				testkit.Check(t, os.WriteFile(filepath.Join(dir, "fault"), fmt.Append(nil, f), 0o600))
+			},
 			Received: func() []string {
 				text, err := os.ReadFile(filepath.Join(dir, "received"))
-				must(t, err)
+				testkit.Check(t, err)
 				return strings.Fields(string(text))
 			},
 			Malformed: []string{"exec:", "exec:.", "exec:..", "exec:../x", "exec:/x", "exec://x", "exec:a/b", `exec:a\b`, "exec:a b", "exec:a;b", "exec:a\x00"},
@@ -104,7 +100,7 @@ func TestCheckRefuses(t *testing.T) {
 // fork while the script is being written would leave it "busy".
 func script(t *testing.T, text string, log io.Writer) (sink listener.Sink, dir string) {
 	dir = t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, "p"), []byte("#!/bin/sh\n"+text+"\n"), 0o700))
+	testkit.Check(t, os.WriteFile(filepath.Join(dir, "p"), []byte("#!/bin/sh\n"+text+"\n"), 0o700))
 	stream := sinktest.Stream(t, listener.Target{URL: "exec:p", Format: "aws"}, "var.TOKEN", sinktest.Secret, "timeout", "1m")
 	stream.Logger = slog.New(slog.NewTextHandler(log, nil))
 	return sinktest.Open(t, Driver{Dir: dir}, stream), dir
@@ -115,14 +111,14 @@ func TestWhatThePluginSees(t *testing.T) {
 	sink, dir := script(t, `env > env; head -n 1 > request; echo '{"batch":1,"acknowledged":1}'`, io.Discard)
 	sinktest.Deliver(t, sink, sinktest.Messages(1, 1))
 	env, err := os.ReadFile(filepath.Join(dir, "env"))
-	must(t, err)
+	testkit.Check(t, err)
 	got := slices.DeleteFunc(strings.Split(string(env), "\n"), func(line string) bool { return !strings.HasPrefix(line, "TARN_") })
 	slices.Sort(got)
 	if want := "TARN_FORMAT=aws TARN_GROUP=data-0 TARN_LISTENER=test TARN_PROTOCOL=1 TARN_VAR_TOKEN=" + sinktest.Secret; strings.Join(got, " ") != want {
 		t.Errorf("its environment has %q", got)
 	}
 	request, err := os.ReadFile(filepath.Join(dir, "request"))
-	must(t, err)
+	testkit.Check(t, err)
 	if want := `{"batch":1,"messages":[{"id":"id-1","key":"bucket/é \"k\"\n1","txid":1,"item":0,"payload":{"txid":1,"pad":""}}]}` + "\n"; string(request) != want {
 		t.Errorf("it read %s", request)
 	}
@@ -132,7 +128,7 @@ func TestPluginThatEndsIsRestarted(t *testing.T) {
 	sink, _ := script(t, `head -n 1 | sed 's/,.*/,"acknowledged":1}/'`, io.Discard)
 	for batch := range slices.Chunk(sinktest.Messages(1, 3), 1) {
 		_, err := sink.Send(t.Context(), batch)
-		must(t, err)
+		testkit.Check(t, err)
 	}
 }
 
@@ -140,7 +136,7 @@ func TestCloseEndsPluginThatIgnoresItsInput(t *testing.T) {
 	opened, _ := script(t, `read line; echo '{"batch":1,"acknowledged":1}'; exec >&-; sleep 600`, io.Discard)
 	sinktest.Deliver(t, opened, sinktest.Messages(1, 1))
 	cmd := opened.(*sink).process.cmd
-	must(t, opened.Close())
+	testkit.Check(t, opened.Close())
 	if state := cmd.ProcessState.String(); state != "signal: killed" {
 		t.Errorf("it ended with %s", state)
 	}
@@ -159,7 +155,7 @@ func TestFailures(t *testing.T) {
 		var log bytes.Buffer
 		sink, _ := script(t, "read line; "+text, &log)
 		n, err := sink.Send(t.Context(), sinktest.Messages(1, 2))
-		must(t, sink.Close())
+		testkit.Check(t, sink.Close())
 		if n != 0 || err == nil || !strings.Contains(err.Error(), want) || strings.Contains(log.String(), sinktest.Secret) {
 			t.Errorf("%s: %d, %v; logged %s", text, n, err, &log)
 		}
@@ -170,7 +166,7 @@ func TestFailures(t *testing.T) {
 	if pause, ok := errors.AsType[*listener.RetryAfterError](err); n != 1 || !ok || pause.Delay != 1500*time.Millisecond {
 		t.Errorf("asked to pause: %d, %v", n, err)
 	}
-	must(t, os.Remove(filepath.Join(dir, "p")))
+	testkit.Check(t, os.Remove(filepath.Join(dir, "p")))
 	if _, err := sink.Send(t.Context(), sinktest.Messages(2, 1)); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("without the program: %v", err)
 	}
