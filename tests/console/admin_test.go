@@ -54,6 +54,14 @@ func TestKeys(t *testing.T) {
 	if _, err := reports.TryGet("q1/sales"); err == nil {
 		t.Fatal("a removed key still reads")
 	}
+
+	// A blank field is no list of buckets, rather than an empty one.
+	b.click("Create key")
+	b.enter("Account", "owner")
+	b.click("Create key")
+	b.see("It is not shown again")
+	b.submit("Close")
+	b.see("Its own buckets")
 }
 
 func TestListeners(t *testing.T) {

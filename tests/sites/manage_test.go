@@ -312,6 +312,9 @@ func TestDeclaredPeerIsAddedOnceItIsUp(t *testing.T) {
 	a.Config.Peers[0].Bandwidth = 1 << 20
 	a.Restart()
 	declared(1 << 20)
+	testkit.Must(a.Admin().RemovePeer(t.Context(), "b"))
+	a.Restart()
+	declared(1 << 20)
 	b.Config.Peers = []config.Peer{{Name: "east", URL: a.APIURL, TwoWay: true}}
 	b.Restart()
 	converge(a, b)
