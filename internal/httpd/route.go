@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/tarn-store/tarn/internal/refusal"
 )
@@ -108,6 +109,9 @@ func (s *Server) serve(p *port, w http.ResponseWriter, r *http.Request) {
 func (s *Server) serveNode(w http.ResponseWriter, r *http.Request) {
 	s.nodeCalls.Add(1)
 	defer s.nodeCalls.Add(-1)
+	// Anyone can get this far. A node's connection is hijacked, which clears these.
+	control, deadline := http.NewResponseController(w), time.Now().Add(s.stall)
+	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // They fail only if the I/O will.
 	if s.running.Err() != nil {
 		refuse(w, apiNode, http.StatusServiceUnavailable, refusal.ServiceUnavailable, "the node is stopping")
 		return

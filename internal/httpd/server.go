@@ -34,6 +34,8 @@ const (
 	idleTimeout    = 2 * time.Minute
 	stallTimeout   = time.Minute
 	maxHeaderBytes = 64 << 10
+	// headerSlack is what net/http reads beyond the limit that it is given.
+	headerSlack = 4 << 10
 	// spareConnections are accepted beyond the limit, to be told to slow down and
 	// so that nodes and probes still get in. Any more are closed unread.
 	spareConnections = 512
@@ -159,8 +161,10 @@ func (s *Server) newHTTPServer(p *port) *http.Server {
 		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serve(p, w, r) }),
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
-		MaxHeaderBytes:    maxHeaderBytes,
+		MaxHeaderBytes:    maxHeaderBytes - headerSlack,
 		ErrorLog:          slog.NewLogLogger(serverLog{s.log.Handler()}, slog.LevelError),
+		// net/http would answer "OPTIONS *" itself, and wait for its body for ever.
+		DisableGeneralOptionsHandler: true,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			// net/http cancels what it derives from this when the connection ends,
 			// and the parent has no Done channel, so nothing is left behind.
