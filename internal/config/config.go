@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/safejson"
 	"github.com/tarn-store/tarn/internal/units"
 )
 
@@ -127,7 +128,7 @@ func (c *Config) UsesZooKeeper() bool { return strings.HasPrefix(c.Coord, "zk://
 func (c *Config) Logger(w io.Writer) *slog.Logger {
 	options := &slog.HandlerOptions{Level: c.LogLevel}
 	if c.LogFormat == LogJSON {
-		return slog.New(slog.NewJSONHandler(w, options))
+		return slog.New(slog.NewJSONHandler(safejson.Writer{To: w}, options))
 	}
 	return slog.New(slog.NewTextHandler(w, options))
 }

@@ -203,6 +203,17 @@ func TestSecretsNeverPrint(t *testing.T) {
 	}
 }
 
+func TestLogsEscapeWhatATerminalObeys(t *testing.T) {
+	const controls = "\x1b\u0085\u009b\u061c\u200f\u2028\u202e\u2066"
+	for _, c := range []Config{{}, {LogFormat: LogJSON}} {
+		var out strings.Builder
+		c.Logger(&out).Info("refused", "key", "猫"+controls)
+		if got := out.String(); strings.ContainsAny(got, controls) || !strings.Contains(got, "猫") || !strings.Contains(got, `\u202e`) {
+			t.Errorf("got %+q", got)
+		}
+	}
+}
+
 func FuzzFile(f *testing.F) {
 	f.Add("listen = ':1'\n[[listeners]]\nname = 'a'\noptions = {a.b = 1}\n")
 	f.Add("\xff\xfeT\x00=\x00")

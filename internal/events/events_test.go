@@ -14,6 +14,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/notification"
 
 	"github.com/tarn-store/tarn/internal/change"
+	"github.com/tarn-store/tarn/internal/safejson"
 	"github.com/tarn-store/tarn/listener"
 )
 
@@ -166,7 +167,7 @@ func TestSequencersGrow(t *testing.T) {
 // FuzzKeys checks that any key and metadata survive every format as text, read
 // by the libraries that consumers use.
 func FuzzKeys(f *testing.F) {
-	for _, key := range []string{"/a", "a/", "a//b", "a/../b", "a+b", "a b", "a%2Fb", `"\<&>`, "\x00\n\x1b[2J\x7f\u009b\u2028", "猫🐈\ufffd", strings.Repeat("\x01", 1024)} {
+	for _, key := range []string{"/a", "a/", "a//b", "a/../b", "a+b", "a b", "a%2Fb", `"\<&>`, "\x00\n\x1b[2J\x7f\u009b\u2028\u202e", "猫🐈\ufffd", strings.Repeat("\x01", 1024)} {
 		f.Add(key, []byte(key+"\xff"))
 	}
 	f.Fuzz(func(t *testing.T, key string, metadata []byte) {
@@ -177,7 +178,7 @@ func FuzzKeys(f *testing.F) {
 		en.Change.Actor.UserAgent, en.Change.Effects[0].After.Headers[1].Value = metadata, metadata
 		for _, format := range formats {
 			p := encode(format, en)[0].Payload
-			if !json.Valid(p) || !utf8.Valid(p) || strings.ContainsFunc(string(p), func(r rune) bool { return r < ' ' || isUnsafe(r) }) {
+			if !json.Valid(p) || !utf8.Valid(p) || strings.ContainsFunc(string(p), func(r rune) bool { return r < ' ' || safejson.IsUnsafe(r) }) {
 				t.Fatalf("%s is not one line of plain JSON: %q", format, p)
 			}
 		}

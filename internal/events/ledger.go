@@ -11,6 +11,7 @@ import (
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/safejson"
 	"github.com/tarn-store/tarn/listener"
 )
 
@@ -95,7 +96,7 @@ func appendLedger(dst []listener.Message, f *Filter, en Entry) (messages []liste
 		}
 		dst = append(dst, listener.Message{
 			ID: record.ID, Key: en.Change.Bucket + "/" + cmp.Or(s.key, s.accessKey.GetAfter().GetAccessKey()),
-			Payload: escapeUnsafe(payload), ContentType: jsonType, Position: listener.Position{Txid: en.Txid, Item: item},
+			Payload: safejson.Escape(payload), ContentType: jsonType, Position: listener.Position{Txid: en.Txid, Item: item},
 		})
 	}
 	return dst, filtered

@@ -3,6 +3,8 @@ package events
 import (
 	"time"
 	"unicode/utf8"
+
+	"github.com/tarn-store/tarn/internal/safejson"
 )
 
 const (
@@ -40,33 +42,13 @@ func appendText(b []byte, s string) []byte {
 		case r == '"' || r == '\\':
 			b = append(append(b, s[written:i]...), '\\', byte(r))
 			written = i + size
-		case r < ' ' || isUnsafe(r) || r == utf8.RuneError:
-			b = appendEscape(append(b, s[written:i]...), r)
+		case r < ' ' || safejson.IsUnsafe(r) || r == utf8.RuneError:
+			b = appendHex(append(append(b, s[written:i]...), `\u`...), uint64(r), 4, lowerHex)
 			written = i + size
 		}
 		i += size
 	}
 	return append(b, s[written:]...)
-}
-
-// isUnsafe knows the controls and line breaks that JSON allows unescaped.
-func isUnsafe(r rune) bool { return r >= 0x7f && r <= 0x9f || r == '\u2028' || r == '\u2029' }
-
-func appendEscape(b []byte, r rune) []byte {
-	return appendHex(append(b, `\u`...), uint64(r), 4, lowerHex)
-}
-
-// escapeUnsafe makes the output of encoding/json as safe as that of appendText.
-func escapeUnsafe(encoded []byte) []byte {
-	b := make([]byte, 0, len(encoded))
-	for _, r := range string(encoded) {
-		if isUnsafe(r) {
-			b = appendEscape(b, r)
-		} else {
-			b = utf8.AppendRune(b, r)
-		}
-	}
-	return b
 }
 
 // appendFormEncoded writes s as a form value, which needs no escape in JSON.

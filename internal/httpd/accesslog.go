@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tarn-store/tarn/internal/safejson"
 	"github.com/tarn-store/tarn/internal/sigv4"
 )
 
@@ -128,7 +129,7 @@ func (l *accessLog) write(out *bufio.Writer, first accessEntry) {
 }
 
 func encode(w io.Writer, entry accessEntry) {
-	encoder := json.NewEncoder(w)
+	encoder := json.NewEncoder(safejson.Writer{To: w})
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(entry) // The writer keeps its error for Flush.
 }

@@ -143,6 +143,9 @@ func TestClientsCannotTakeEveryFile(t *testing.T) {
 func TestStalledClientsAreCutOff(t *testing.T) {
 	ended := make(chan error, 1)
 	s := start(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodOptions {
+			return
+		}
 		_, err := io.Copy(io.Discard, r.Body)
 		for chunk := make([]byte, 1<<20); err == nil; {
 			_, err = w.Write(chunk)
@@ -154,6 +157,37 @@ func TestStalledClientsAreCutOff(t *testing.T) {
 		if err := <-ended; !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("%q ended with %v", request, err)
 		}
+	}
+	// No handler reads these bodies, but net/http does.
+	for _, line := range []string{"POST /_tarn/node", "OPTIONS *"} {
+		if _, err := io.ReadAll(send(t, s.URL(), line+" HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n")); err != nil {
+			t.Errorf("%s was not hung up on: %v", line, err)
+		}
+	}
+}
+
+func TestANodesConnectionOutlivesTheStallTimeout(t *testing.T) {
+	c := config.Default()
+	c.Listen = "127.0.0.1:0"
+	s, err := Listen(c, Options{Logger: testkit.Logger(t), StallTimeout: 100 * time.Millisecond})
+	ok(t, err)
+	t.Cleanup(func() { ok(t, s.Close()) })
+	s.Serve(Handlers{S3: says("s3"), Node: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			fmt.Fprintln(conn, "hello")
+			_, _ = io.CopyN(conn, conn, 4)
+			_ = conn.Close()
+		}
+	})}, func(err error) { t.Error(err) })
+	node := send(t, s.URL(), "GET /_tarn/node HTTP/1.1\r\nHost: x\r\n\r\n")
+	_, err = bufio.NewReader(node).ReadString('\n')
+	ok(t, err)
+	// Once a later client has been cut off, the timeout has passed.
+	_, err = io.ReadAll(send(t, s.URL(), "PUT /b/k HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n"))
+	ok(t, err)
+	fmt.Fprint(node, "ping")
+	if echo, err := io.ReadAll(node); string(echo) != "ping" {
+		t.Errorf("got %q, %v", echo, err)
 	}
 }
 
@@ -227,7 +261,7 @@ func TestAccessLogAndMetrics(t *testing.T) {
 	ok(t, os.Rename(name, name+".1"))
 	testkit.Eventually(t, "a new file after rotation", func() bool { _, err := os.Stat(name); return err == nil })
 	get(t, s.URL(), "x", "/b/a%0Ab?versionId=7&AWSAccessKeyId=alice&Expires=9999999999&Signature=hunter2&X-Amz-Security-%54oken=hunter2",
-		"X-Forwarded-For: 198.51.100.7")
+		"X-Forwarded-For: 198.51.100.7", "User-Agent: \u009b2J\u202e")
 	ok(t, s.Close())
 
 	line, err := os.ReadFile(name)
@@ -237,6 +271,9 @@ func TestAccessLogAndMetrics(t *testing.T) {
 	if strings.Contains(string(line), "hunter2") || !strings.HasPrefix(e.Query, "versionId=7&") ||
 		e.Client != "198.51.100.7" || e.AccessKey != "alice" || e.Path != "/b/a%0Ab" || e.Status != http.StatusOK || e.Sent != 4 {
 		t.Error(string(line))
+	}
+	if strings.ContainsAny(string(line), "\u009b\u202e") || e.UserAgent != "\u009b2J\u202e" {
+		t.Errorf("controls are logged as %+q", line)
 	}
 	families, err := registry.Gather()
 	ok(t, err)
