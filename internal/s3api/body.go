@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/s3api/limit"
@@ -12,8 +13,30 @@ import (
 )
 
 // mustAskFirst reports whether to authorize before reading a body of that size.
+// A stranger always must, or it could hold buffers by sending slowly.
 func (c *call) mustAskFirst(size int64) bool {
-	return size < 0 || size > limit.SmallBody || size > 0 && c.get("Expect") != ""
+	return size < 0 || size > limit.SmallBody || size > 0 && (c.actor.Account == "" || c.get("Expect") != "")
+}
+
+// timedBody is a request's body that must arrive within a time of the call's start.
+type timedBody struct {
+	io.ReadCloser
+	call   *call
+	within time.Duration // zero lifts the limit
+}
+
+// timeBody limits the time that the body may take. Call it before the body is opened.
+func (c *call) timeBody(within time.Duration) *timedBody {
+	b := &timedBody{ReadCloser: c.r.Body, call: c, within: within}
+	c.r.Body = b
+	return b
+}
+
+func (b *timedBody) Read(p []byte) (int, error) {
+	if c := b.call; b.within > 0 && c.h.cfg.Now().Sub(c.start) > b.within {
+		return 0, refusal.New(sigv4.RequestTimeout, "The body of %s must arrive within %v.", c.operation, b.within)
+	}
+	return b.ReadCloser.Read(p)
 }
 
 // document reads a body of at most maxBytes that is no object's content.
@@ -29,6 +52,7 @@ func (c *call) document(maxBytes int64) ([]byte, error) {
 const parsedSize = 4
 
 func (c *call) readAll(maxBytes int64, want digests) ([]byte, error) {
+	c.timeBody(limit.DocumentTime)
 	body, err := c.signature.Body()
 	if err != nil {
 		return nil, err
@@ -42,20 +66,11 @@ func (c *call) readAll(maxBytes int64, want digests) ([]byte, error) {
 	r := c.newDigester(body, body.Size(), want)
 	r.trailers = body
 	var data []byte
-	var anonymous int64
-	defer func() { c.h.anonymous.give(anonymous) }()
 	for {
 		// Memory is reserved as bytes arrive, so merely announcing them holds none.
 		if len(data) == cap(data) {
 			more := max(len(data)/2, 2*bytes.MinRead)
-			cost := parsedSize * int64(more)
-			if c.actor.Account == "" {
-				if err := c.h.anonymous.take(cost); err != nil {
-					return nil, err
-				}
-				anonymous += cost
-			}
-			if err := c.reserve(cost); err != nil {
+			if err := c.reserveUnauthorized(parsedSize * int64(more)); err != nil {
 				return nil, err
 			}
 			data = slices.Grow(data, more)
@@ -69,8 +84,6 @@ func (c *call) readAll(maxBytes int64, want digests) ([]byte, error) {
 			return data, nil
 		case err != nil:
 			return nil, err
-		case c.h.cfg.Now().Sub(c.start) > limit.DocumentTime:
-			return nil, refusal.New(sigv4.RequestTimeout, "The body of %s must arrive within %v.", c.operation, limit.DocumentTime)
 		}
 	}
 }

@@ -33,8 +33,23 @@ func (c *call) reserve(bytes int64) error {
 	return nil
 }
 
+// reserveUnauthorized is reserve for memory that anyone can make the call take.
+// A stranger's also counts against the share of all strangers.
+func (c *call) reserveUnauthorized(bytes int64) error {
+	if c.actor.Account == "" {
+		if err := c.h.anonymous.take(bytes); err != nil {
+			return err
+		}
+		c.reservedAnonymous += bytes
+	}
+	return c.reserve(bytes)
+}
+
 func (c *call) release() {
 	if c.reserved > 0 {
 		c.h.buffered.give(c.reserved)
+	}
+	if c.reservedAnonymous > 0 {
+		c.h.anonymous.give(c.reservedAnonymous)
 	}
 }

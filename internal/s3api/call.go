@@ -37,7 +37,7 @@ type call struct {
 	// bucketCreated ties a write to the bucket that it was authorized in.
 	bucketCreated int64
 
-	reserved int64
+	reserved, reservedAnonymous int64
 
 	replyHeader http.Header
 	values      []string // backs the values of replyHeader

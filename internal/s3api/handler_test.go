@@ -144,17 +144,17 @@ func TestBodiesAreDiscardedOnlyIfTheWriteCertainlyFailed(t *testing.T) {
 }
 
 func TestCostlyBodiesAreAuthorizedUnread(t *testing.T) {
-	large, expecting, huge := put(limit.SmallBody+1), put(1), put(1)
+	large, expecting, huge, unsigned := signed(t, put(limit.SmallBody+1), "ann"), signed(t, put(1), "ann"), put(1), put(1)
 	expecting.Header.Set("Expect", "100-continue")
 	huge.ContentLength = limit.PutBytes + 1
 	h := (&script{forbid: refusal.New(refusal.AccessDenied, "no")}).handler()
-	for r, want := range map[*http.Request]string{large: "AccessDenied", expecting: "AccessDenied", huge: "EntityTooLarge"} {
+	for r, want := range map[*http.Request]string{large: "AccessDenied", expecting: "AccessDenied", huge: "EntityTooLarge", unsigned: "AccessDenied"} {
 		r.Body = io.NopCloser(iotest.ErrReader(errors.New("the body was read")))
 		if w := answer(h, r); !strings.Contains(w.Body.String(), want) {
 			t.Errorf("%d bytes: got %s, want %s", r.ContentLength, w.Body, want)
 		}
 	}
-	if w := answer(h, put(limit.SmallBody)); w.Code != http.StatusOK {
+	if w := answer(h, signed(t, put(limit.SmallBody), "ann")); w.Code != http.StatusOK {
 		t.Errorf("a small body was authorized twice: %s", w.Body)
 	}
 }
@@ -200,6 +200,49 @@ func TestDocumentsHoldLittleAndNotForLong(t *testing.T) {
 	h.cfg.Now = func() time.Time { now = now.Add(limit.DocumentTime / 10); return now }
 	if w := answer(h, document()); !strings.Contains(w.Body.String(), "RequestTimeout") || h.anonymous.used.Load()+h.buffered.used.Load() != 0 {
 		t.Errorf("a dripped document got %s, and left %d bytes held", w.Body, h.anonymous.used.Load()+h.buffered.used.Load())
+	}
+}
+
+// onRead and onReply let a test act in the middle of a call.
+type onRead func()
+
+func (f onRead) Read([]byte) (int, error) { f(); return 0, io.EOF }
+
+type onReply struct {
+	http.ResponseWriter
+	do func()
+}
+
+func (w onReply) WriteHeader(int) { w.do() }
+
+func TestAStrangersShareIsHeldUntilTheReply(t *testing.T) {
+	h := new(script).handler()
+	var held int64
+	h.ServeHTTP(onReply{httptest.NewRecorder(), func() { held = h.anonymous.used.Load() }},
+		httptest.NewRequest(http.MethodPost, "/b?delete", strings.NewReader("<Delete><Object><Key>k</Key></Object></Delete>")))
+	if left := h.anonymous.used.Load(); held == 0 || left != 0 {
+		t.Errorf("%d bytes were held during the reply, and %d after it", held, left)
+	}
+}
+
+func TestOnlyTheFileOfAFormMayTakeAnyTime(t *testing.T) {
+	upload := formOf("k", "meow")
+	for _, c := range []struct{ target, body, pauseAt, want string }{
+		{"/b", upload, "Key", "400 RequestTimeout"},
+		{"/b", upload, "eow", "204 "},
+		{"/", "Version=2011-06-15&Action=AssumeRole", "2011", "405 MethodNotAllowed"},
+	} {
+		h, now := new(script).handler(), time.Now()
+		h.cfg.Now = func() time.Time { return now }
+		at := strings.Index(c.body, c.pauseAt)
+		pause := onRead(func() { now = now.Add(limit.DocumentTime + 1) })
+		r := httptest.NewRequest(http.MethodPost, c.target,
+			iotest.OneByteReader(io.MultiReader(strings.NewReader(c.body[:at]), pause, strings.NewReader(c.body[at:]))))
+		r.Header.Set("Content-Type", formType)
+		status, code, _ := strings.Cut(c.want, " ")
+		if w := answer(h, r); fmt.Sprint(w.Code) != status || !strings.Contains(w.Body.String(), code) {
+			t.Errorf("a pause at %q: got %d %s, want %s", c.pauseAt, w.Code, w.Body, c.want)
+		}
 	}
 }
 

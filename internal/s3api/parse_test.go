@@ -154,6 +154,30 @@ func TestForm(t *testing.T) {
 	}
 }
 
+func TestFormLimitsAreExact(t *testing.T) {
+	around := strings.Index(formOf("", "meow"), "meow")
+	for size, want := range map[int]refusal.Code{limit.FormPreambleBytes: "", limit.FormPreambleBytes + 1: preambleTooLong} {
+		f, err := readForm(formType, strings.NewReader(formOf(strings.Repeat("k", size-around), "meow")))
+		var file []byte
+		if err == nil {
+			file, err = io.ReadAll(f)
+		}
+		if refusal.CodeOf(err) != want || err == nil && string(file) != "meow" {
+			t.Errorf("%d bytes ahead of the file: got %q, %v", size, file, err)
+		}
+	}
+	names := strings.Repeat("${filename}", 100)
+	for size, want := range map[int]refusal.Code{limit.KeyBytes: "", limit.KeyBytes + 1: refusal.KeyTooLong} {
+		f, err := readForm(formType, strings.NewReader(formOf(names+strings.Repeat("k", size-100*len("cat.txt")), "")))
+		if err == nil {
+			_, err = f.key()
+		}
+		if refusal.CodeOf(err) != want {
+			t.Errorf("a key that expands to %d bytes: got %v", size, err)
+		}
+	}
+}
+
 func FuzzForm(f *testing.F) {
 	f.Add([]byte(formOf("k", "meow")))
 	f.Fuzz(func(t *testing.T, body []byte) {

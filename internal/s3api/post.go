@@ -40,9 +40,7 @@ func readForm(contentType string, body io.Reader) (*form, error) {
 	if err != nil || mediaType != "multipart/form-data" {
 		return nil, refusal.New(refusal.PreconditionFailed, "Bucket POST must be of the enclosure-type multipart/form-data.")
 	}
-	// The parser reads a buffer ahead of what it has given.
-	const readAhead = 4 << 10
-	preamble := &io.LimitedReader{R: body, N: limit.FormPreambleBytes + readAhead}
+	preamble := &io.LimitedReader{R: body, N: limit.FormPreambleBytes}
 	parts := multipart.NewReader(preamble, params["boundary"])
 	f := &form{fields: map[string]string{}, body: body}
 	for {
@@ -56,7 +54,7 @@ func readForm(contentType string, body io.Reader) (*form, error) {
 			value, err = io.ReadAll(part)
 		}
 		switch {
-		case preamble.N == 0:
+		case err != nil && preamble.N == 0: // The parser reads ahead, so reaching the limit is not yet passing it.
 			return nil, refusal.New(preambleTooLong, "The fields ahead of the file take more than %d bytes.", limit.FormPreambleBytes)
 		case errors.Is(err, io.EOF):
 			return nil, refusal.New(refusal.InvalidArgument, "POST requires exactly one file upload per request, in a field named 'file'.")
@@ -88,7 +86,14 @@ func (f *form) Read(p []byte) (int, error) {
 
 func (f *form) key() (string, error) {
 	name := f.file.FileName()
-	key := strings.ReplaceAll(f.fields["key"], "${filename}", name[strings.LastIndexByte(name, '\\')+1:])
+	name = name[strings.LastIndexByte(name, '\\')+1:]
+	const variable = "${filename}"
+	key := f.fields["key"]
+	// Measured before it is expanded, since a short form can stand for megabytes.
+	if size := len(key) + strings.Count(key, variable)*(len(name)-len(variable)); size > limit.KeyBytes {
+		return "", refusal.New(refusal.KeyTooLong, "The key has %d bytes, and the limit is %d.", size, limit.KeyBytes)
+	}
+	key = strings.ReplaceAll(key, variable, name)
 	if key == "" || !utf8.ValidString(key) {
 		return "", refusal.New(refusal.InvalidArgument, "Bucket POST must contain a field named 'key', in UTF-8, ahead of the file.")
 	}
@@ -112,6 +117,7 @@ func (f *form) header() http.Header {
 }
 
 func (c *call) postObject() error {
+	timed := c.timeBody(limit.DocumentTime)
 	body, err := c.signature.Body()
 	if err != nil {
 		return err
@@ -134,6 +140,7 @@ func (c *call) postObject() error {
 	if err := c.authorize(body.Size() - limit.FormPreambleBytes); err != nil {
 		return err
 	}
+	timed.within = 0 // An authorized file may take any time.
 	file := c.newDigester(f, body.Size(), want)
 	file.atLeast, file.atMost = atLeast, atMost
 	content, err := c.stage(file, -1)

@@ -2,7 +2,6 @@ package s3api
 
 import (
 	"io"
-	"net/http"
 	"net/url"
 	"strings"
 	"time"
@@ -17,7 +16,7 @@ const (
 // callsSTS reports whether a POST to the service names an action of STS. IAM's
 // calls look the same, but are better refused with a 4xx, which no client retries.
 func (c *call) callsSTS() bool {
-	_ = http.NewResponseController(c.w).SetReadDeadline(time.Now().Add(stsFormWait)) // Not every writer has one.
+	c.timeBody(stsFormWait)
 	// What could be read and parsed will do, since the call is refused either way.
 	body, _ := io.ReadAll(io.LimitReader(c.r.Body, stsFormBytes))
 	form, _ := url.ParseQuery(string(body))

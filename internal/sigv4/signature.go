@@ -14,6 +14,7 @@ package sigv4
 import (
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/tarn-store/tarn/internal/refusal"
@@ -115,6 +116,8 @@ func (s *Signature) parseHeader(header string) error {
 type Verifier struct {
 	now  func() time.Time
 	keys keyCache
+	// unproved is the bytes of bodies that are held until their signature is checked.
+	unproved atomic.Int64
 }
 
 // NewVerifier returns a verifier that reads the time from now.
@@ -128,6 +131,7 @@ func NewVerifier(now func() time.Time) *Verifier {
 //
 // Verify reads no content, but for a version 4 request that has a body and no
 // x-amz-content-sha256: there it may hash up to 1 MiB, which Body still gives.
+// It answers SlowDown while such bodies hold 32 MiB together.
 func (v *Verifier) Verify(s *Signature, secret, hostBucket string) error {
 	if s.Anonymous() {
 		return refusal.New(refusal.AccessDenied, "The request is not signed.")
@@ -139,7 +143,7 @@ func (v *Verifier) Verify(s *Signature, secret, hostBucket string) error {
 		return s.verifyV2(secret, hostBucket)
 	}
 	key, cached := v.keys.get(secret, s.scope)
-	if err := s.verifyV4(key); err != nil {
+	if err := s.verifyV4(v, key); err != nil {
 		return err
 	}
 	// Only a proved key is kept, so that strangers cannot flush the cache.

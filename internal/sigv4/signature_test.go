@@ -6,6 +6,7 @@ import (
 	"crypto/sha1"
 	"encoding/base64"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -221,6 +222,40 @@ func TestUndeclaredPayload(t *testing.T) {
 	expect(t, send(small, []byte("other")), sigv4.SignatureDoesNotMatch)
 	expect(t, send(large, nil), "")
 	expect(t, send(large, large), refusal.InvalidRequest)
+}
+
+// onRead lets a test act in the middle of a body.
+type onRead func()
+
+func (f onRead) Read([]byte) (int, error) { f(); return 0, io.EOF }
+
+func TestUndeclaredPayloadsHoldLittleAndNotForLong(t *testing.T) {
+	now, content := time.Now(), make([]byte, 1<<20)
+	v, hash := sigv4.NewVerifier(func() time.Time { return now }), sigv4.PayloadHash(content)
+	send := func(beforeTheEnd onRead) refusal.Code {
+		r := newRequest(t, http.MethodPut, "http://s3.test/bucket/key", content)
+		signWithSDK(t, r, hash, now)
+		r.Body = io.NopCloser(io.MultiReader(r.Body, beforeTheEnd))
+		_, err := receive(v, r)
+		return refusal.CodeOf(err)
+	}
+	// Each request starts the next while its own body is held.
+	var held int
+	var refused refusal.Code
+	var another onRead
+	another = func() {
+		if held++; held <= 32 {
+			if code := send(another); code != "" {
+				refused = code
+			}
+		}
+	}
+	if got := send(another); got != "" || held != 32 || refused != refusal.SlowDown {
+		t.Errorf("got %q, with %d bodies held and then %q", got, held, refused)
+	}
+	if got := send(func() { now = now.Add(time.Minute + 1) }); got != sigv4.RequestTimeout {
+		t.Errorf("a slow body got %q", got)
+	}
 }
 
 func TestParseQuery(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"strconv"
 	"strings"
 	"time"
@@ -12,9 +13,14 @@ import (
 	"github.com/tarn-store/tarn/internal/refusal"
 )
 
-// maxHashedBody bounds what is held in memory to check a request that does not
-// declare the hash of its body.
-const maxHashedBody = 1 << 20
+// To check a request that does not declare the hash of its body, the body is
+// held in memory. Sending one takes only the name of a key, so these bound each
+// such body, all of them together, and the time that one may take to arrive.
+const (
+	maxHashedBody   = 1 << 20
+	maxHashedBodies = 32 << 20
+	maxHashedTime   = time.Minute
+)
 
 func (s *Signature) parseHeaderV4(fields string) error {
 	var credential string
@@ -120,7 +126,7 @@ func cutLast(s string, sep byte) (before, after string) {
 	return s[:max(i, 0)], s[i+1:]
 }
 
-func (s *Signature) verifyV4(key *signingKey) error {
+func (s *Signature) verifyV4(v *Verifier, key *signingKey) error {
 	if err := s.checkAllSigned(); err != nil {
 		return err
 	}
@@ -140,7 +146,7 @@ func (s *Signature) verifyV4(key *signingKey) error {
 	if s.matches(key, emptySHA256) {
 		return nil
 	}
-	payload, err := s.hashBody()
+	payload, err := v.hashBody(s.request)
 	if err != nil {
 		return err
 	}
@@ -198,13 +204,14 @@ func (s *Signature) signs(header string) bool {
 }
 
 // hashBody reads the body and puts it back.
-func (s *Signature) hashBody() (string, error) {
-	r := s.request
+func (v *Verifier) hashBody(r *http.Request) (string, error) {
 	if r.ContentLength == 0 || r.Body == nil {
 		return emptySHA256, nil
 	}
 	if r.ContentLength <= maxHashedBody {
-		data, err := io.ReadAll(io.LimitReader(r.Body, maxHashedBody+1))
+		body := &unprovedBody{source: r.Body, verifier: v, deadline: v.now().Add(maxHashedTime)}
+		defer func() { v.unproved.Add(-body.held) }()
+		data, err := io.ReadAll(io.LimitReader(body, maxHashedBody+1))
 		if err != nil {
 			return "", readError(err)
 		}
@@ -215,4 +222,25 @@ func (s *Signature) hashBody() (string, error) {
 	}
 	return "", refusal.New(refusal.InvalidRequest,
 		"Missing required header for this request: x-amz-content-sha256. Send the body's SHA-256, or %s.", UnsignedPayload)
+}
+
+// unprovedBody counts bytes as they arrive, so merely announcing them holds none.
+type unprovedBody struct {
+	source   io.Reader
+	verifier *Verifier
+	deadline time.Time
+	held     int64
+}
+
+func (b *unprovedBody) Read(p []byte) (int, error) {
+	n, err := b.source.Read(p)
+	b.held += int64(n)
+	switch {
+	case b.verifier.unproved.Add(int64(n)) > maxHashedBodies:
+		return 0, refusal.New(refusal.SlowDown,
+			"Please reduce your request rate, or send x-amz-content-sha256: this node has too many bodies without it in flight.")
+	case b.verifier.now().After(b.deadline):
+		return 0, refusal.New(RequestTimeout, "A body without x-amz-content-sha256 must arrive within %v.", maxHashedTime)
+	}
+	return n, err
 }

@@ -6,13 +6,14 @@ import "time"
 
 // Objects and uploads, as on AWS.
 const (
-	KeyBytes     = 1024
-	PutBytes     = 5 << 30 // one PUT, POST, part or copy
-	Parts        = 10_000
-	MetadataSize = 2 << 10 // names and values of x-amz-meta-*, without that prefix
-	HeaderSize   = 8 << 10 // all the headers stored with an object
-	DeleteKeys   = 1000
-	ClientToken  = 64
+	KeyBytes       = 1024
+	VersionIDBytes = 1024
+	PutBytes       = 5 << 30 // one PUT, POST, part or copy
+	Parts          = 10_000
+	MetadataSize   = 2 << 10 // names and values of x-amz-meta-*, without that prefix
+	HeaderSize     = 8 << 10 // all the headers stored with an object
+	DeleteKeys     = 1000
+	ClientToken    = 64
 )
 
 // Listings, as on AWS.
@@ -36,7 +37,7 @@ const (
 	NotificationRules  = 100
 	RuleIDChars        = 255
 	RetentionYears     = 100
-	FormPreambleBytes  = 20 << 10 // the fields of a browser POST, ahead of its file
+	FormPreambleBytes  = 20 << 10 // the fields of a browser POST with their boundaries: all ahead of its file
 	RetentionDays      = RetentionYears * 365
 	NotificationFilter = KeyBytes
 )
@@ -48,6 +49,7 @@ const (
 	CompleteBytes  = 4 << 20  // 10,000 parts with their checksums, indented
 	DeleteBytes    = 8 << 20  // 1,000 long keys with every byte escaped
 	XMLDepth       = 10
+	XMLAttributes  = 16 // of one element
 	XMLElements    = 8 * Parts
 )
 
@@ -56,7 +58,7 @@ const (
 	Requests      = 4096
 	BufferedBytes = 256 << 20
 	// AnonymousBytes is the share of those that documents without a key may hold
-	// while they arrive, so that strangers cannot starve everyone else.
+	// until they are answered, so that strangers cannot starve everyone else.
 	AnonymousBytes = 32 << 20
 )
 
@@ -71,12 +73,12 @@ const (
 	DownloadBytes = 256 << 10
 )
 
-// SmallBody is the largest body that is read before its request is authorized.
+// SmallBody is the largest body that is read before its signed request is authorized.
 // Up to here, asking twice costs more than reading in vain.
 const SmallBody = 128 << 10
 
-// DocumentTime is how long a request document may take to arrive. Anyone may
-// send one, so dripping bytes must not hold its memory for ever.
+// DocumentTime is how long a request document, or the fields of a form, may take
+// to arrive. Anyone may send one, so dripping bytes must not hold its memory for ever.
 const DocumentTime = time.Minute
 
 // WatchRecheck is how long a watch may outlive its key or its permission.

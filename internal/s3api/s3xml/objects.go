@@ -21,6 +21,13 @@ func ParseDelete(data []byte) (targets []*op.Target, quiet bool, err error) {
 	for _, o := range objects {
 		o.only("Key", "VersionId", "ETag", "LastModifiedTime", "Size")
 		t := &op.Target{Key: o.need("Key").text(), VersionId: o.get("VersionId").word()}
+		// The reply repeats both, escaped to as much as six times their size.
+		if len(t.Key) > limit.KeyBytes {
+			doc.refuse(refusal.KeyTooLong, "A key has %d bytes, and the limit is %d.", len(t.Key), limit.KeyBytes)
+		}
+		if len(t.VersionId) > limit.VersionIDBytes {
+			doc.refuse(refusal.InvalidArgument, "A version id has %d bytes, and the limit is %d.", len(t.VersionId), limit.VersionIDBytes)
+		}
 		if etag, modified, size := o.get("ETag"), o.get("LastModifiedTime"), o.get("Size"); etag != nil || modified != nil || size != nil {
 			t.Conditions = &op.Conditions{IfMatch: []byte(etag.word()), IfMatchSize: size.optionalInt64()}
 			if modified != nil {

@@ -4,7 +4,7 @@
 // Reading ignores namespaces and the order of elements, since clients differ in
 // both, but refuses an element that it does not know: a misspelt filter must not
 // become a rule that expires everything. Errors are refusals. The caller bounds
-// a document's size; this package bounds its depth and number of elements.
+// a document's size; this package bounds its depth, elements and attributes.
 package s3xml
 
 import (
@@ -59,6 +59,10 @@ func parse(data []byte, roots ...string) (*element, *document) {
 	open := []*element{top}
 	decoder := xml.NewDecoder(bytes.NewReader(data))
 	for count := 0; ; {
+		if attributesAhead(data[decoder.InputOffset():]) > limit.XMLAttributes {
+			doc.malformed("an element has over %d attributes", limit.XMLAttributes)
+			return nil, doc
+		}
 		token, err := decoder.Token()
 		if errors.Is(err, io.EOF) {
 			break
@@ -87,6 +91,29 @@ func parse(data []byte, roots ...string) (*element, *document) {
 		return nil, doc
 	}
 	return top.children[0], doc
+}
+
+// attributesAhead counts the attributes of the tag that rest begins with, if it
+// does. The decoder would build them all before they could be counted.
+func attributesAhead(rest []byte) (count int) {
+	if len(rest) < 2 || rest[0] != '<' || rest[1] == '!' || rest[1] == '?' {
+		return 0
+	}
+	var quote byte
+	for _, c := range rest {
+		switch {
+		case quote != 0:
+			if c == quote {
+				quote = 0
+			}
+		case c == '"' || c == '\'':
+			quote = c
+			count++
+		case c == '>':
+			return count
+		}
+	}
+	return count
 }
 
 // only refuses children of other names, and text beside them. It returns e.

@@ -210,3 +210,37 @@ func BenchmarkListing(b *testing.B) {
 		w.ListV2(l, Continuation{})
 	}
 }
+
+func TestAttributesAreCountedBeforeTheyAreBuilt(t *testing.T) {
+	quotes := strings.Repeat(`a=""`, 2*limit.XMLAttributes)
+	document := func(attribute string, n int) []byte {
+		return []byte("<!--" + quotes + "--><Delete>\n<Object " + strings.Repeat(attribute, n) + "><Key>" + quotes + "</Key></Object></Delete>")
+	}
+	for _, attribute := range []string{`a=""`, `a='">' `, `xmlns:a="'>" `} {
+		for n, want := range map[int]refusal.Code{limit.XMLAttributes: "", limit.XMLAttributes + 1: MalformedXML} {
+			if _, _, err := ParseDelete(document(attribute, n)); refusal.CodeOf(err) != want {
+				t.Errorf("%d of %s: got %v, want %q", n, attribute, err, want)
+			}
+		}
+	}
+	many := document(`a=""`, 100_000)
+	if allocations := testing.AllocsPerRun(1, func() { _, _, _ = ParseDelete(many) }); allocations > 100 {
+		t.Errorf("refusing took %v allocations", allocations)
+	}
+}
+
+func TestDeleteRefusesNamesTooLongToRepeat(t *testing.T) {
+	for _, c := range []struct {
+		key, version int
+		want         refusal.Code
+	}{
+		{limit.KeyBytes, limit.VersionIDBytes, ""},
+		{limit.KeyBytes + 1, 0, refusal.KeyTooLong},
+		{1, limit.VersionIDBytes + 1, refusal.InvalidArgument},
+	} {
+		object := "<Key>" + strings.Repeat(`"`, c.key) + "</Key><VersionId>" + strings.Repeat(`"`, c.version) + "</VersionId>"
+		if _, _, err := ParseDelete([]byte("<Delete><Object>" + object + "</Object></Delete>")); refusal.CodeOf(err) != c.want {
+			t.Errorf("%+v: got %v", c, err)
+		}
+	}
+}
