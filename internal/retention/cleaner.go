@@ -267,6 +267,11 @@ func (c *Cleaner) clean(ctx context.Context, r *replica.Replica, d demand, m *me
 		return s, err
 	}
 	freed, err := r.State().Sweep(floor, func(id ids.Body) error { return c.cfg.Blobs.Remove(name, id) })
+	if err == nil && d != (demand{}) {
+		var reclaimed int64
+		reclaimed, err = r.State().Reclaim()
+		freed += reclaimed
+	}
 	if freed > 0 {
 		m.refreshes = maxRefreshes
 	}

@@ -75,3 +75,30 @@ func TestAFailedRewriteOfBodiesDoesNotPanic(t *testing.T) {
 		})
 	}
 }
+
+func TestAFewDeletesDoNotRewriteALargeState(t *testing.T) {
+	t.Parallel()
+	const objects, size, deleted = 8000, 1000, 400
+	f, noise := open(t, disktest.New(), "/s"), rand.NewChaCha8([32]byte{})
+	written, removal := effects(), effects()
+	for i := range objects {
+		body, data := &change.Body{Id: fmt.Appendf(nil, "%016d", i), Size: size}, make([]byte, size)
+		_, _ = noise.Read(data) // It never fails.
+		o := object(int64(i+1), body)
+		written.Effects = append(written.Effects, put(fmt.Sprint(i), o, nil))
+		written.Contents = append(written.Contents, &change.Content{Id: body.Id, Data: data})
+		if i < deleted {
+			removal.Effects = append(removal.Effects, remove(fmt.Sprint(i), o))
+		}
+	}
+	f.apply(written)
+	f.must(f.Flush())
+	f.apply(removal)
+	freed, err := f.Sweep(f.Position().Txid, nil)
+	f.must(err)
+	left, err := f.Reclaim()
+	f.must(err)
+	if freed != deleted*size || left != freed {
+		t.Errorf("the sweep freed %d bytes and left %d to be reclaimed; want %d for both", freed, left, deleted*size)
+	}
+}

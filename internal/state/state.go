@@ -81,7 +81,8 @@ type State struct {
 	fail     context.CancelCauseFunc
 	diskFull wake.Signal
 	damage   atomic.Uint64
-	tidying  atomic.Bool
+	// tidying is set while tidy compacts, and awaitingTidy while tidyBucket waits.
+	tidying, awaitingTidy atomic.Bool
 	// noRewrites is set once a file of bodies has been found damaged, and
 	// callingOff until the rewrite of that file has failed.
 	noRewrites, callingOff atomic.Bool

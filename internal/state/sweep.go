@@ -10,6 +10,7 @@ import (
 
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/wake"
 )
 
 // What follows deletes rows that nothing reads any more. It is each replica's
@@ -19,8 +20,12 @@ const (
 	sweepBatch = 4096
 	// compactAfter is how many swept bytes are worth a compaction.
 	compactAfter = 256 << 10
+	// compactShare bounds what is rewritten, unasked, for each byte that it frees.
+	compactShare = 8
 	// tidyAfter is how many dead rows a listing may step over before they are compacted away.
 	tidyAfter = 4096
+	// tidyPause is how long a mass delete must have stopped to count as over.
+	tidyPause = 500 * time.Millisecond
 	// ReceiptLife is how long a rename's client token is remembered, at least.
 	ReceiptLife = 24 * time.Hour
 )
@@ -51,12 +56,30 @@ func (s *State) Sweep(floor uint64, removeBlob func(ids.Body) error) (freed int6
 			})
 		})
 	}
-	if err != nil || s.swept.Load() < compactAfter {
-		return freed, err
+	// A compaction may rewrite every table, which a few deletes a minute must not cause.
+	if swept := s.swept.Load(); err == nil && swept >= compactAfter && swept >= s.tableBytes()/compactShare {
+		_, err = s.Reclaim()
 	}
-	s.swept.Store(0)
+	return freed, err
+}
+
+// Reclaim gives back the space of the small bodies that have been swept, whatever
+// that costs, and returns their size.
+func (s *State) Reclaim() (int64, error) {
+	if s.swept.Load() < compactAfter {
+		return 0, nil
+	}
 	// Pebble gives the space back only when the deletions meet what they delete.
-	return freed, s.compact([]byte{tableContent}, []byte{tableDropped}, []byte{tableSmallRef})
+	return s.swept.Swap(0), s.compact([]byte{tableContent}, []byte{tableDropped}, []byte{tableSmallRef})
+}
+
+// tableBytes leaves out the files of bodies, which compactions do not rewrite.
+func (s *State) tableBytes() int64 {
+	if s.enter() != nil {
+		return 0
+	}
+	defer s.open.RUnlock()
+	return s.db.Metrics().Total().TablesSize
 }
 
 // sweepBody deletes b and its rows if all references went at or below floor.
@@ -202,6 +225,22 @@ func (s *State) tidy(compact func() error) bool {
 	return true
 }
 
+// tidyBucket compacts a bucket's rows once a mass delete is over: to do it
+// meanwhile would slow the delete, and leave the rest of it. It reports whether
+// it has taken the job.
 func (s *State) tidyBucket(name string) bool {
-	return s.tidy(func() error { return s.compact(inBucket(tableVisible, name, 0), inBucket(tableHidden, name, 0)) })
+	if s.opts.ReadOnly || !s.awaitingTidy.CompareAndSwap(false, true) {
+		return false
+	}
+	go func() {
+		defer s.awaitingTidy.Store(false)
+		compact := func() error { return s.compact(inBucket(tableVisible, name, 0), inBucket(tableHidden, name, 0)) }
+		for {
+			before := s.Bucket(name).Versions
+			if wake.Sleep(s.life, tidyPause) != nil || s.Bucket(name).Versions >= before && s.tidy(compact) {
+				return
+			}
+		}
+	}()
+	return true
 }
