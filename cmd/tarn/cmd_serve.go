@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -62,12 +63,19 @@ the first start makes one and keeps it in the data directory.`,
 	return cmd
 }
 
+// spareThreads keep the cores busy. A goroutine that waits for the disk holds
+// its place among GOMAXPROCS until the runtime notices, and one nearly always does.
+const spareThreads = 2
+
 func (a *app) serve(ctx context.Context, cfg node.Config) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(memory.Plan(cfg.Memory).Heap)
 	}
 	if os.Getenv("GOGC") == "" {
 		go memory.Pace(ctx)
+	}
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareThreads)
 	}
 	n, err := node.Start(ctx, cfg)
 	if err != nil {
