@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/tarn-store/tarn/internal/ids"
@@ -74,12 +75,17 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// maxRequests bounds the calls in flight, streams included. Public ones are not
+// counted: they hold no body, and probes must get through.
+const maxRequests = 1024
+
 // Server is the http.Handler of the API.
 type Server struct {
 	config   Config
 	verifier *sigv4.Verifier
 	mux      *http.ServeMux
 	routes   []Route
+	requests atomic.Int64 // in flight
 }
 
 // New returns a server for the routes of the given areas.
@@ -110,6 +116,13 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request, route Route) {
+	if route.Access != Public {
+		defer s.requests.Add(-1)
+		if s.requests.Add(1) > maxRequests {
+			writeError(w, refusal.New(refusal.SlowDown, "this node has too many admin requests in flight"))
+			return
+		}
+	}
 	req := &Request{Request: r, Caller: anonymous(r), log: s.config.Logger}
 	err := s.admit(w, req, route)
 	if err == nil {

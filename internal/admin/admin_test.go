@@ -11,6 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/admin"
 	"github.com/tarn-store/tarn/internal/change"
@@ -124,6 +127,11 @@ func TestOnlyAWholeSignedBodyReachesAHandler(t *testing.T) {
 		"altered":       {`{"N":2}`, signedBy("root", `{"N":1}`), "SHA256Mismatch"},
 		"removed":       {``, signedBy("root", `{"N":1}`), "SHA256Mismatch"},
 		"unsigned":      {`{"N":1}`, func(r *http.Request) error { return root.Sign(r, sigv4.UnsignedPayload) }, "must be signed"},
+		"added": {`{"N":1}`, func(r *http.Request) error {
+			// The SDK's signer leaves out x-amz-content-sha256, as older versions of curl do.
+			key := aws.Credentials{AccessKeyID: "root", SecretAccessKey: frameSecret}
+			return v4.NewSigner().SignHTTP(t.Context(), key, r, sigv4.PayloadHash(nil), "s3", "us-east-1", time.Now())
+		}, "must be signed"},
 		"wrong secret": {``, func(r *http.Request) error {
 			return sigv4.Signer{AccessKey: "root", Secret: "wrong"}.Sign(r, sigv4.PayloadHash(nil))
 		}, "SignatureDoesNotMatch"},
@@ -138,6 +146,40 @@ func TestOnlyAWholeSignedBodyReachesAHandler(t *testing.T) {
 		}
 		if got := post(t, url, c.body, c.prepare); !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestCallsPastTheLimitAreToldToSlowDown(t *testing.T) {
+	var server *admin.Server
+	call := func(path string) int {
+		r, w := httptest.NewRequest(http.MethodPost, path, nil), httptest.NewRecorder()
+		testkit.Check(t, signedBy("root", "")(r))
+		server.ServeHTTP(w, r)
+		return w.Code
+	}
+	// Each call makes the next while it is in flight itself.
+	var admitted, refused, probe int
+	nest := func(http.ResponseWriter, *admin.Request) error {
+		if admitted++; admitted > 4096 {
+			return nil
+		}
+		if status := call("/nest"); status != http.StatusOK {
+			refused, probe = status, call("/probe")
+		}
+		return nil
+	}
+	root := func(context.Context, string) (admin.Credential, error) {
+		return admin.Credential{Account: change.RootAccount, Secret: frameSecret}, nil
+	}
+	server = testkit.Must(admin.New(admin.Config{Lookup: root, Now: time.Now, Logger: testkit.Logger(t)}, routeList{
+		{Pattern: "POST /nest", Access: admin.Root, Handler: nest},
+		{Pattern: "POST /probe", Access: admin.Public, Handler: func(http.ResponseWriter, *admin.Request) error { return nil }},
+	}))
+	for range 2 {
+		admitted = 0
+		if call("/nest"); admitted != 1024 || refused != http.StatusServiceUnavailable || probe != http.StatusOK {
+			t.Errorf("after %d calls the next got %d, and a probe %d", admitted, refused, probe)
 		}
 	}
 }

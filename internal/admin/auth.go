@@ -34,7 +34,7 @@ func (s *Server) admit(w http.ResponseWriter, r *Request, route Route) error {
 		r.Body = http.MaxBytesReader(w, r.Body, maxBodyBytes)
 		return nil
 	}
-	signature, err := s.authenticate(r)
+	signature, err := s.authenticate(r, route)
 	if err != nil {
 		return err
 	}
@@ -49,9 +49,6 @@ func (s *Server) admit(w http.ResponseWriter, r *Request, route Route) error {
 		r.Body = io.NopCloser(body)
 		return nil
 	}
-	if r.ContentLength != 0 && strings.Contains(r.Header.Get("X-Amz-Content-Sha256"), sigv4.UnsignedPayload) {
-		return refusal.New(refusal.AccessDenied, "the body of an admin request must be signed")
-	}
 	// All of it is read first, so that no handler acts on a body that was altered.
 	data, err := io.ReadAll(io.LimitReader(body, maxBodyBytes+1))
 	if len(data) > maxBodyBytes {
@@ -61,13 +58,13 @@ func (s *Server) admit(w http.ResponseWriter, r *Request, route Route) error {
 	return err
 }
 
-func (s *Server) authenticate(r *Request) (*sigv4.Signature, error) {
+func (s *Server) authenticate(r *Request, route Route) (*sigv4.Signature, error) {
 	query, err := sigv4.ParseQuery(r.URL.RawQuery)
 	if err != nil {
 		return nil, err
 	}
 	signature, err := sigv4.Parse(r.Request, query)
-	switch {
+	switch payload := r.Header.Get("X-Amz-Content-Sha256"); {
 	case err != nil:
 		return nil, err
 	case signature.Anonymous():
@@ -75,6 +72,9 @@ func (s *Server) authenticate(r *Request) (*sigv4.Signature, error) {
 	case signature.Version != 4 || signature.Presigned:
 		// Neither of the other forms covers the body.
 		return nil, refusal.New(refusal.AccessDenied, "the admin API takes only signatures of version 4 in the Authorization header")
+	case r.ContentLength != 0 && (payload == "" || !route.Bulk && strings.Contains(payload, sigv4.UnsignedPayload)):
+		// Without the header, Verify would take a signature of no body for one of any body.
+		return nil, refusal.New(refusal.AccessDenied, "the body of an admin request must be signed, with its SHA-256 in x-amz-content-sha256")
 	}
 	key, err := s.config.Lookup(r.Context(), signature.AccessKey)
 	if err != nil {

@@ -20,9 +20,9 @@ const watchBatch = 64
 type Watch struct {
 	Service *watch.Service
 	Doer    op.Doer
-	// CheckKey refuses a key that is no longer in force.
-	CheckKey func(ctx context.Context, accessKey string) error
-	Now      func() time.Time
+	// Lookup is as in Config.
+	Lookup func(ctx context.Context, accessKey string) (Credential, error)
+	Now    func() time.Time
 }
 
 // Routes implements Area.
@@ -51,13 +51,22 @@ func (w Watch) watch(r *Request, o client.WatchOptions, s *Stream[[]client.Watch
 		q.NotBefore = time.Unix(0, created)
 	}
 	q.Allowed = func(ctx context.Context) error {
-		err := w.CheckKey(ctx, r.Caller.Actor.Principal)
+		err := w.checkKey(ctx, r.Caller)
 		if err == nil && !r.Caller.IsRoot() {
 			_, err = w.authorize(ctx, r.Caller, o, created)
 		}
 		return err
 	}
 	return None{}, w.Service.Watch(r.Context(), q, &watchReply{stream: s})
+}
+
+// checkKey refuses a caller whose key has gone, or now stands for something else.
+func (w Watch) checkKey(ctx context.Context, caller *op.Caller) error {
+	key, err := w.Lookup(ctx, caller.Actor.Principal)
+	if err == nil && (key.Account != caller.Account() || !key.Scope.EqualVT(caller.Scope)) {
+		return refusal.New(refusal.AccessDenied, "the key has changed since the watch began")
+	}
+	return err
 }
 
 func (w Watch) query(o client.WatchOptions) (q watch.Query, err error) {

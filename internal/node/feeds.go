@@ -44,7 +44,7 @@ func (n *Node) openFeeds(context.Context) error {
 	n.areas = append(n.areas,
 		admin.Listeners{Service: f.listeners, Feeds: f.manager, NodeName: n.nodes.Name},
 		admin.History{Cleaner: f.cleaner},
-		admin.Watch{Service: f.watches, Doer: n.router, CheckKey: n.checkKey, Now: n.cfg.Now},
+		admin.Watch{Service: f.watches, Doer: n.router, Lookup: n.keys.Lookup, Now: n.cfg.Now},
 	)
 	return n.registry.Register(f.manager.Metrics())
 }
@@ -59,11 +59,6 @@ func (n *Node) runFeeds(context.Context) error {
 	n.background(n.feeds.manager.Run)
 	n.background(n.feeds.cleaner.Run)
 	return nil
-}
-
-func (n *Node) checkKey(ctx context.Context, accessKey string) error {
-	_, err := n.keys.Lookup(ctx, accessKey)
-	return err
 }
 
 func (n *Node) feedStatus(ctx context.Context) (all []client.FeedStatus) {
