@@ -2,9 +2,11 @@ package admin_test
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -24,6 +26,7 @@ import (
 	"github.com/tarn-store/tarn/internal/node"
 	"github.com/tarn-store/tarn/internal/nodetest"
 	"github.com/tarn-store/tarn/internal/op"
+	"github.com/tarn-store/tarn/internal/site"
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
@@ -108,6 +111,35 @@ func TestAnEmptyListOfBucketsMakesNoKey(t *testing.T) {
 	}
 }
 
+// hangsUp returns the address of a broker that closes every connection.
+func hangsUp(t *testing.T) string {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	testkit.Check(t, err)
+	t.Cleanup(func() { _ = l.Close() })
+	go func() {
+		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+			_ = conn.Close()
+		}
+	}()
+	return l.Addr().String()
+}
+
+// mintedSecret returns the secret of the key that a site has minted for its peer.
+func mintedSecret(t *testing.T, n *nodetest.Node) string {
+	t.Helper()
+	reply, err := n.Router().Do(t.Context(), &op.Request{
+		Caller: op.Server(), Group: ids.SystemGroup, Op: &op.Request_Scan{Scan: &op.Scan{Table: op.Scan_KEYS}},
+	})
+	testkit.Check(t, err)
+	for _, key := range reply.Registers.Keys {
+		if key.PeerSite != 0 {
+			return string(testkit.Must(n.Identity().Secret.Open(keyring.SealPurpose, key.SealedSecret)))
+		}
+	}
+	t.Fatal("no key was minted")
+	return ""
+}
+
 func TestNoSecretIsShownOrStoredInTheClear(t *testing.T) {
 	const secret = "hunter2-hunter2"
 	dir := t.TempDir()
@@ -122,9 +154,28 @@ func TestNoSecretIsShownOrStoredInTheClear(t *testing.T) {
 	_, err = root.CreateKey(ctx, client.KeySpec{Account: "bob", AccessKey: "bob", SecretKey: secret})
 	testkit.Check(t, err)
 	// The node itself stands in for a webhook that refuses.
-	_, err = root.AddListener(ctx, client.NewListener{Listener: client.Listener{
-		Name: "hook", URL: n.URL() + "/hook?key=" + secret, AllBuckets: true, Options: map[string]string{"token": secret},
-	}})
+	broker, timeout := hangsUp(t), "100ms"
+	sinks := []client.Listener{
+		{Name: "hook", URL: n.URL() + "/hook?key=" + secret, Options: map[string]string{"token": secret}},
+		{Name: "hook-path", URL: "http://" + broker + "/services/" + secret},
+		{Name: "kafka-url", URL: "kafka://ann:" + secret + "@" + broker + "/topic", Options: map[string]string{"timeout": timeout, "sasl": "plain"}},
+		{Name: "kafka-option", URL: "kafka://" + broker + "/topic", Options: map[string]string{"timeout": timeout, "sasl": "plain", "user": "ann", "password": secret}},
+		{Name: "nats-url", URL: "nats://ann:" + secret + "@" + broker + "/subject", Options: map[string]string{"timeout": timeout}},
+		{Name: "nats-token", URL: "nats://" + secret + "@" + broker + "/subject", Options: map[string]string{"timeout": timeout}},
+		{Name: "nats-option", URL: "nats://" + broker + "/subject", Options: map[string]string{"timeout": timeout, "user": "ann", "password": secret}},
+	}
+	for _, l := range sinks {
+		l.AllBuckets = true
+		_, err = root.AddListener(ctx, client.NewListener{Listener: l})
+		testkit.Check(t, err)
+	}
+	// The other site mints a key for this one, and is sent this one's keys.
+	west := nodetest.Start(t, func(c *node.Config) { c.Site, c.Groups = "west", 1 })
+	_, err = west.Admin().CreateKey(ctx, client.KeySpec{Account: change.RootAccount, AccessKey: "west-root", SecretKey: secret})
+	testkit.Check(t, err)
+	added, err := root.AddPeer(ctx, client.NewPeer{
+		Peer: client.Peer{Name: "west", URL: west.AdminURL(), WithKeys: true}, Key: client.PeerKey{AccessKey: "west-root", SecretKey: secret},
+	})
 	testkit.Check(t, err)
 	n.MakeBucket("photos").Put("cat.txt", []byte("meow"))
 
@@ -134,11 +185,21 @@ func TestNoSecretIsShownOrStoredInTheClear(t *testing.T) {
 		testkit.Check(t, err)
 		testkit.Check(t, json.NewEncoder(&shown).Encode(value))
 	}
-	testkit.Eventually(t, "the listener's error", func() bool {
-		hook, err := root.Listener(ctx, "hook")
-		return err == nil && hook.LastError != ""
+	for _, l := range sinks {
+		testkit.Eventually(t, "an error from "+l.Name, func() bool {
+			status, err := root.Listener(ctx, l.Name)
+			return err == nil && status.LastError != ""
+		})
+		show(root.TestListener(ctx, l.Name), nil)
+	}
+	testkit.Eventually(t, "the other site's copies", func() bool {
+		_, err := west.Bucket("photos").TryGet("cat.txt")
+		_, asBob := west.AdminAs("bob", secret).Buckets(ctx)
+		return err == nil && asBob == nil
 	})
-	show(root.TestListener(ctx, "hook"), nil)
+	show(added, nil)
+	show(root.Peers(ctx))
+	show(west.Admin().Keys(ctx))
 	show(root.Status(ctx))
 	show(root.Keys(ctx))
 	show(root.Listeners(ctx))
@@ -148,12 +209,22 @@ func TestNoSecretIsShownOrStoredInTheClear(t *testing.T) {
 	}))
 	_, metrics := request(t, n, "anonymous", http.MethodGet, "/_tarn/metrics")
 	show(metrics, nil)
+	siteSecret := n.Identity().Secret
+	secrets := map[string]string{
+		"a given secret": secret, "root's secret": nodetest.SecretKey, "the minted key's secret": mintedSecret(t, west),
+		"the site secret": string(siteSecret[:]), "the site secret in hex": siteSecret.Encode(),
+		"the site secret in base64": base64.StdEncoding.EncodeToString(siteSecret[:]),
+	}
 	n.Stop()
 	testkit.Check(t, log.Close())
 
 	check := func(where string, data []byte) {
-		if bytes.Contains(data, []byte(secret)) || bytes.Contains(data, []byte(nodetest.SecretKey)) {
-			t.Errorf("a secret is in %s", where)
+		for name, text := range secrets {
+			// The site secret has to be somewhere.
+			home := text == siteSecret.Encode() && where == filepath.Join(dir, "data", site.SecretFile)
+			if bytes.Contains(data, []byte(text)) && !home {
+				t.Errorf("%s is in %s", name, where)
+			}
 		}
 	}
 	check("a reply: "+shown.String(), shown.Bytes())

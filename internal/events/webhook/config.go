@@ -21,6 +21,7 @@ const (
 	defaultLanes = 16
 	maxLanes     = 256
 	maxURL       = 8 << 10
+	hiddenPath   = "/…"
 )
 
 type config struct {
@@ -46,10 +47,10 @@ func parse(t listener.Target) (*config, error) {
 	if c.plan.Batch, err = sinkconf.Batch(t.Batch, 1); err != nil {
 		return nil, err
 	}
-	// Many services take their key in the query, so it is never shown.
-	c.plan.DisplayURL = u.Scheme + "://" + u.Host + u.EscapedPath()
-	if u.RawQuery != "" {
-		c.plan.DisplayURL += "?…"
+	// Many services take their key in the path or the query, so neither is shown.
+	c.plan.DisplayURL = u.Scheme + "://" + u.Host
+	if u.RequestURI() != "/" {
+		c.plan.DisplayURL += hiddenPath
 	}
 
 	o := sinkconf.NewOptions(t.Options)
@@ -72,6 +73,9 @@ func parseURL(raw string) (u *url.URL, port string, err error) {
 	}
 	if len(raw) > maxURL {
 		return malformed("is longer than 8 KiB")
+	}
+	if strings.HasSuffix(raw, hiddenPath) {
+		return malformed("is as Tarn shows it, without its path")
 	}
 	// The parser's own error would quote the URL, credentials and all.
 	if u, err = url.Parse(raw); err != nil || u.Scheme != "http" && u.Scheme != "https" {

@@ -59,16 +59,29 @@ func TestSuite(t *testing.T) {
 		return sinktest.Rig{
 			Driver: Driver{Dial: network.Dial}, SetFault: network.SetFault,
 			Target: listener.Target{
-				URL: server.URL + "/hook?key=" + sinktest.Secret, Format: "ledger",
+				URL: server.URL + "/hook/" + sinktest.Secret + "?key=" + sinktest.Secret, Format: "ledger",
 				Options: map[string]string{"token": sinktest.Secret, "secret": sinktest.Secret, "header.X-Api-Key": sinktest.Secret},
 			},
 			Received: func() []string { mu.Lock(); defer mu.Unlock(); return slices.Clone(received) },
 			Malformed: []string{
 				"http://", "http:hook", "http://:80/", "ftp://localhost/", "http://localhost:0/", "http://localhost:65536/", "http://localhost/?a b",
-				"http://localhost/#x", "http://user:" + sinktest.Secret + "@local host/", "http://user:" + sinktest.Secret + "/x@localhost/",
+				"http://localhost/#x", "http://localhost/…", "http://user:" + sinktest.Secret + "@local host/", "http://user:" + sinktest.Secret + "/x@localhost/",
 			},
 		}
 	})
+}
+
+func TestOnlyTheSchemeAndHostAreShown(t *testing.T) {
+	for url, want := range map[string]string{
+		"https://localhost/":                  "https://localhost",
+		"https://ann:pw@localhost:8443":       "https://localhost:8443",
+		"https://localhost/services/T0/B0/pw": "https://localhost/…",
+		"http://localhost?key=pw":             "http://localhost/…",
+	} {
+		if plan, err := (Driver{}).Check(listener.Target{URL: url}); err != nil || plan.DisplayURL != want {
+			t.Errorf("%s is shown as %q, %v", url, plan.DisplayURL, err)
+		}
+	}
 }
 
 func TestCheckRefusesOptions(t *testing.T) {
