@@ -20,6 +20,7 @@ import (
 	"github.com/tarn-store/tarn/internal/disk/disktest"
 	"github.com/tarn-store/tarn/internal/feed"
 	"github.com/tarn-store/tarn/internal/feed/feedtest"
+	"github.com/tarn-store/tarn/internal/group"
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/image"
 	"github.com/tarn-store/tarn/internal/op"
@@ -43,6 +44,7 @@ type rig struct {
 	*Cleaner
 	t       *testing.T
 	r       *replica.Replica
+	nodes   *transporttest.Cluster // the replica is on the first
 	store   *feedtest.Store
 	feeds   *feed.Manager
 	skew    atomic.Int64
@@ -60,7 +62,8 @@ func newRig(t *testing.T, window time.Duration) *rig { return newRigOn(t, diskte
 
 func newRigOn(t *testing.T, fsys disk.FS, window time.Duration) *rig {
 	g := &rig{FS: fsys, t: t, store: new(feedtest.Store), blobs: map[ids.Body]uint64{}, born: map[uint64]ids.Body{}}
-	net, log, nobody := transporttest.New(t, 1).Transport(1), testkit.Logger(t), func() []ids.Node { return nil }
+	g.nodes = transporttest.New(t, 2)
+	net, log, nobody := g.nodes.Transport(1), testkit.Logger(t), func() []ids.Node { return nil }
 	host, err := replica.Open(replica.Config{FS: g.FS, Dir: "/groups", Transport: net, SegmentSize: 1 << 10, Now: g.now, Logger: log})
 	testkit.Check(t, err)
 	t.Cleanup(func() { testkit.Check(t, host.Close()) })
@@ -367,6 +370,48 @@ func TestAFullDiskCostsTheHistoryThenWritesAndNeverACursor(t *testing.T) {
 	}
 	testkit.Check(t, g.feeds.Remove(ctx, feed.Listener, "hook"))
 	testkit.Eventually(t, "writes to resume unaided", func() bool { return room(blobSize) == nil })
+}
+
+func TestALaggingFollowerIsGivenUpLast(t *testing.T) {
+	first, slow := newRig(t, time.Hour), disktest.New()
+	open := func(beside *rig) *replica.Host {
+		return testkit.Must(replica.Open(replica.Config{FS: slow, Dir: "/groups", Transport: beside.nodes.Transport(2), Logger: testkit.Logger(t)}))
+	}
+	other := open(first)
+	testkit.Check(t, errors.Join(other.Fetch(t.Context(), data, 1), other.Close()))
+	// A replica that has been copied deletes nothing for a while, unless it restarts.
+	g := newRigOn(t, first.FS.(*disktest.FS).Crash(nil), time.Hour)
+	other = open(g)
+	t.Cleanup(func() { testkit.Check(t, other.Close()) })
+	alone := g.r.Status().Members
+	testkit.Check(t, g.r.Reconfigure(t.Context(), alone, group.Members{Voters: alone.Voters, Learners: []ids.Replica{other.Get(data).Status().Self}}))
+	at := g.r.Applied()
+	testkit.Eventually(t, "the follower to catch up", func() bool {
+		followers := g.r.Status().Followers
+		return len(followers) == 1 && followers[0].Active && followers[0].Match == at
+	})
+	// From here on it answers heartbeats, but its disk syncs nothing.
+	slow.SetHook(func(op disktest.Op, _ string) error {
+		if op == disktest.OpSync {
+			<-t.Context().Done()
+		}
+		return nil
+	})
+	for range 3 {
+		g.overwrite(10)
+		g.saveImage()
+	}
+
+	for level := range givesUpFollowers {
+		g.pass(t.Context(), demand{Pressure: level})
+		g.expectKept(at, "giving up "+level.String()+", the follower")
+	}
+	if h := g.describe(t.Context(), g.r, demand{Pressure: givesUpImages}); !strings.Contains(h.HeldBy, "the follower") {
+		t.Fatalf("the history is held by %s", h.HeldBy)
+	}
+	if g.pass(t.Context(), demand{Pressure: givesUpFollowers}); g.stored() != 1 || g.r.First() <= at+1 {
+		t.Fatalf("%d blobs are left, and the journal starts at %d with the follower at %d", g.stored(), g.r.First(), at)
+	}
 }
 
 func TestADamagedImageGoesOnceASoundOneSucceedsIt(t *testing.T) {
