@@ -73,7 +73,7 @@ func (w *Writer) Write(p []byte) (int, error) {
 	}
 	// Whole chunks only: a page that is being written back may block the next write.
 	if end := w.size - w.size%chunkSize; end-w.started >= writeBackSize {
-		startWriteBack(w.file, w.started, end-w.started)
+		disk.StartWriteBack(w.file, w.started, end-w.started)
 		w.started = end
 	}
 	return len(p), nil

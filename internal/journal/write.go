@@ -10,8 +10,13 @@ import (
 	"github.com/tarn-store/tarn/internal/disk"
 )
 
-// maxKeptBuffer bounds the write buffer that is kept between batches.
-const maxKeptBuffer = 4 << 20
+const (
+	// maxKeptBuffer bounds the write buffer that is kept between batches.
+	maxKeptBuffer = 4 << 20
+	// cachedBytes of the active segment stay in the page cache, for readers a little behind.
+	cachedBytes = 8 << 20
+	uncacheStep = 2 << 20
+)
 
 var errClosed = errors.New("the journal is not open for writing")
 
@@ -83,6 +88,7 @@ func (j *Journal) append(entries []Entry, commit uint64) error {
 	if err := j.file.SyncData(); err != nil {
 		return err
 	}
+	j.uncache(seg.size, seg.size+int64(len(buf)))
 	newest := entries[len(entries)-1]
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -90,6 +96,15 @@ func (j *Journal) append(entries []Entry, commit uint64) error {
 	j.last, j.lastTerm = newest.Txid, newest.Term
 	j.tail.add(entries)
 	return nil
+}
+
+// uncache takes a step of the active segment out of the page cache, as the
+// segment grows from one size to another. Few entries are read again, so they
+// would only push out objects, and pages just freed are the cheapest to write next.
+func (j *Journal) uncache(from, to int64) {
+	if end := to/uncacheStep*uncacheStep - cachedBytes; end > 0 && from/uncacheStep != to/uncacheStep {
+		disk.Uncache(j.file, 0, end)
+	}
 }
 
 // dropFrom removes the uncommitted entries from txid on. Later segments go
