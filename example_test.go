@@ -50,7 +50,7 @@ func Example_sink() {
 	check(err)
 	defer func() { check(node.Close()) }()
 
-	_, err = node.Admin().AddListener(ctx, client.NewListener{
+	_, err = node.Admin().AddListener(ctx, client.ListenerSpec{
 		Listener: client.Listener{Name: "index", URL: "keys:", AllBuckets: true},
 	})
 	check(err)

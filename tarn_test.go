@@ -46,7 +46,7 @@ func TestTheAlertRulesUseOnlyMetricsThatANodeExports(t *testing.T) {
 	node, err := tarn.Start(t.Context(), tarn.Config{Data: t.TempDir(), Settings: map[string]string{"groups": "1"}})
 	check(err)
 	defer func() { check(node.Close()) }()
-	_, err = node.Admin().AddListener(t.Context(), client.NewListener{Listener: client.Listener{Name: "hook", URL: node.URL()}})
+	_, err = node.Admin().AddListener(t.Context(), client.ListenerSpec{Listener: client.Listener{Name: "hook", URL: node.URL()}})
 	check(err)
 
 	resp, err := http.Get(node.URL() + "/_tarn/metrics")

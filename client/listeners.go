@@ -66,8 +66,8 @@ const (
 // At returns the position of the first change committed at or after a time.
 func At(t time.Time) Position { return Position(t.UTC().Format(time.RFC3339Nano)) }
 
-// NewListener is a listener and where it starts.
-type NewListener struct {
+// ListenerSpec is a listener and where it starts.
+type ListenerSpec struct {
 	Listener
 	From Position `json:"from,omitempty"`
 }
@@ -87,7 +87,7 @@ type Seek struct {
 
 // AddListener makes a listener. Its sink need not be up. Like every call about
 // listeners, it needs the root key.
-func (c *Client) AddListener(ctx context.Context, l NewListener) (ListenerStatus, error) {
+func (c *Client) AddListener(ctx context.Context, l ListenerSpec) (ListenerStatus, error) {
 	return fetch[ListenerStatus](ctx, c, http.MethodPost, apiPath("listeners"), l)
 }
 

@@ -33,8 +33,8 @@ type PeerKey struct {
 // String leaves out the secret.
 func (k PeerKey) String() string { return k.AccessKey }
 
-// NewPeer is a peer and how to set it up.
-type NewPeer struct {
+// PeerSpec is a peer and how to set it up.
+type PeerSpec struct {
 	Peer
 	Key PeerKey `json:"key,omitzero"`
 	// TwoWay has the other site add this one, with the same settings.
@@ -63,7 +63,7 @@ type PeerUpdate struct {
 type Resync struct {
 	// Key is needed only if the other site no longer takes the key that it minted.
 	Key PeerKey `json:"key,omitzero"`
-	// Force is as in [NewPeer].
+	// Force is as in [PeerSpec].
 	Force bool `json:"force,omitempty"`
 }
 
@@ -130,7 +130,7 @@ type Verification struct {
 
 // AddPeer starts sending to another site, beginning with all that is here. Like
 // every call about peers, it needs the root key.
-func (c *Client) AddPeer(ctx context.Context, p NewPeer) (PeerStatus, error) {
+func (c *Client) AddPeer(ctx context.Context, p PeerSpec) (PeerStatus, error) {
 	return fetch[PeerStatus](ctx, c, http.MethodPost, apiPath("peers"), p)
 }
 

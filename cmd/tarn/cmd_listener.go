@@ -99,7 +99,7 @@ arn:tarn:sqs::NAME:TYPE. The sink need not be up: events wait for it.`,
 		},
 		RunE: a.online(func(ctx context.Context, c *client.Client, args []string) error {
 			l.Name, l.URL = args[0], strings.TrimSpace(args[1])
-			added, err := c.AddListener(ctx, client.NewListener{Listener: l.Listener, From: from})
+			added, err := c.AddListener(ctx, client.ListenerSpec{Listener: l.Listener, From: from})
 			if err != nil {
 				return err
 			}

@@ -49,7 +49,7 @@ func (a *app) peerKey() (client.PeerKey, error) {
 }
 
 func (a *app) peerAddCommand() *cobra.Command {
-	var p client.NewPeer
+	var p client.PeerSpec
 	cmd := &cobra.Command{
 		Use:   "add NAME URL",
 		Short: "Start replicating to another site",

@@ -70,7 +70,7 @@ func run(dir string, out io.Writer) (err error) {
 	defer func() { err = errors.Join(err, node.Close()) }()
 
 	subscription := client.Listener{Name: "here", URL: "channel:", Buckets: []string{"notes"}}
-	if _, err := node.Admin().AddListener(ctx, client.NewListener{Listener: subscription}); err != nil {
+	if _, err := node.Admin().AddListener(ctx, client.ListenerSpec{Listener: subscription}); err != nil {
 		return err
 	}
 

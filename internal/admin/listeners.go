@@ -31,7 +31,7 @@ func (l Listeners) Routes() []Route {
 	}
 }
 
-func (l Listeners) add(r *Request, in client.NewListener) (client.ListenerStatus, error) {
+func (l Listeners) add(r *Request, in client.ListenerSpec) (client.ListenerStatus, error) {
 	if err := l.Service.Add(r.Context(), in.Listener, string(in.From)); err != nil {
 		return client.ListenerStatus{}, err
 	}

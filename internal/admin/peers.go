@@ -45,7 +45,7 @@ func orCaller(r *Request, key client.PeerKey) client.PeerKey {
 	return key
 }
 
-func (p Peers) add(r *Request, in client.NewPeer) (client.PeerStatus, error) {
+func (p Peers) add(r *Request, in client.PeerSpec) (client.PeerStatus, error) {
 	in.Key = orCaller(r, in.Key)
 	r.SetPathValue("name", in.Name)
 	return p.after(r, p.Service.Add(r.Context(), in))

@@ -166,14 +166,14 @@ func TestNoSecretIsShownOrStoredInTheClear(t *testing.T) {
 	}
 	for _, l := range sinks {
 		l.AllBuckets = true
-		_, err = root.AddListener(ctx, client.NewListener{Listener: l})
+		_, err = root.AddListener(ctx, client.ListenerSpec{Listener: l})
 		testkit.Check(t, err)
 	}
 	// The other site mints a key for this one, and is sent this one's keys.
 	west := nodetest.Start(t, func(c *node.Config) { c.Site, c.Groups = "west", 1 })
 	_, err = west.Admin().CreateKey(ctx, client.KeySpec{Account: change.RootAccount, AccessKey: "west-root", SecretKey: secret})
 	testkit.Check(t, err)
-	added, err := root.AddPeer(ctx, client.NewPeer{
+	added, err := root.AddPeer(ctx, client.PeerSpec{
 		Peer: client.Peer{Name: "west", URL: west.AdminURL(), WithKeys: true}, Key: client.PeerKey{AccessKey: "west-root", SecretKey: secret},
 	})
 	testkit.Check(t, err)

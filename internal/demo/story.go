@@ -38,10 +38,10 @@ func (d *Demo) setUp(ctx context.Context) error {
 		}
 		d.checked("%s is healthy at %s.", s.name, s.url)
 	}
-	if _, err := d.east.admin.AddPeer(ctx, client.NewPeer{Peer: client.Peer{Name: "west", URL: d.west.url}, TwoWay: true}); err != nil {
+	if _, err := d.east.admin.AddPeer(ctx, client.PeerSpec{Peer: client.Peer{Name: "west", URL: d.west.url}, TwoWay: true}); err != nil {
 		return err
 	}
-	if _, err := d.east.admin.AddListener(ctx, client.NewListener{Listener: client.Listener{Name: "webhook", URL: d.hook.url, Buckets: []string{photos}}}); err != nil {
+	if _, err := d.east.admin.AddListener(ctx, client.ListenerSpec{Listener: client.Listener{Name: "webhook", URL: d.hook.url, Buckets: []string{photos}}}); err != nil {
 		return err
 	}
 	if err := d.east.admin.TestListener(ctx, "webhook"); err != nil {

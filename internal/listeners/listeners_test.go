@@ -301,7 +301,7 @@ func TestDeclaringAgainWritesNothing(t *testing.T) {
 
 func TestBadSettingsAreRefusedWithoutTheirSecrets(t *testing.T) {
 	r := newRig(t, new(sink), client.Listener{})
-	for what, l := range map[string]client.NewListener{
+	for what, l := range map[string]client.ListenerSpec{
 		"scheme":  {Listener: client.Listener{URL: "hunter2://host"}},
 		"option":  {Listener: client.Listener{URL: "test:", Options: map[string]string{"unknown": "hunter2"}}},
 		"format":  {Listener: client.Listener{URL: "test:", Format: "xml"}},

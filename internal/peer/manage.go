@@ -99,7 +99,7 @@ func (s *Service) greet(ctx context.Context, d definition, root *client.PeerKey)
 
 // Add starts sending to another site, with a copy of all that is here. A key
 // without a secret is one of this site's that works there too.
-func (s *Service) Add(ctx context.Context, p client.NewPeer) error {
+func (s *Service) Add(ctx context.Context, p client.PeerSpec) error {
 	d := definition{
 		Spec:     feed.Spec{Name: p.Name, System: p.WithKeys, MaxBacklog: p.MaxBacklog},
 		settings: settings{URL: p.URL, ReverseURL: p.ReverseURL, filter: filter{p.Buckets, p.Exclude}, Bandwidth: p.Bandwidth},
@@ -265,5 +265,5 @@ func (s *Service) Declare(ctx context.Context, p config.Peer) error {
 	} else if err != nil {
 		return err
 	}
-	return s.Add(ctx, client.NewPeer{Peer: want, TwoWay: p.TwoWay, Key: root})
+	return s.Add(ctx, client.PeerSpec{Peer: want, TwoWay: p.TwoWay, Key: root})
 }

@@ -172,7 +172,7 @@ func addHook(t testing.TB, e nodetest.Endpoint) *hook {
 	h := &hook{events: map[string]map[string]bool{}}
 	server := httptest.NewServer(h)
 	t.Cleanup(server.Close)
-	_, err := e.Admin().AddListener(t.Context(), client.NewListener{Listener: client.Listener{Name: "hook", URL: server.URL, AllBuckets: true, Batch: 100}})
+	_, err := e.Admin().AddListener(t.Context(), client.ListenerSpec{Listener: client.Listener{Name: "hook", URL: server.URL, AllBuckets: true, Batch: 100}})
 	testkit.Check(t, err)
 	return h
 }

@@ -137,7 +137,7 @@ func listen(t testing.TB, e nodetest.Endpoint, l client.Listener) {
 	if l.Name == "" {
 		l.Name, l.AllBuckets = "hook", true
 	}
-	_, err := e.Admin().AddListener(t.Context(), client.NewListener{Listener: l})
+	_, err := e.Admin().AddListener(t.Context(), client.ListenerSpec{Listener: l})
 	testkit.Check(t, err)
 }
 

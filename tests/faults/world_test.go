@@ -195,7 +195,7 @@ func (w *world) addListener(s *site) {
 		if _, err := admin.Listener(ctx, listenerName); err == nil {
 			return nil
 		}
-		_, err := admin.AddListener(ctx, client.NewListener{Listener: client.Listener{Name: listenerName, URL: "test://", AllBuckets: true, Format: "ledger"}})
+		_, err := admin.AddListener(ctx, client.ListenerSpec{Listener: client.Listener{Name: listenerName, URL: "test://", AllBuckets: true, Format: "ledger"}})
 		return err
 	})
 }
@@ -206,7 +206,7 @@ func (w *world) addPeer(from, to *site) {
 		if _, err := admin.Peer(ctx, to.name); err == nil {
 			return nil
 		}
-		_, err := admin.AddPeer(ctx, client.NewPeer{Peer: client.Peer{Name: to.name, URL: to.members[0].APIURL}})
+		_, err := admin.AddPeer(ctx, client.PeerSpec{Peer: client.Peer{Name: to.name, URL: to.members[0].APIURL}})
 		return err
 	})
 	from.peers = append(from.peers, to)

@@ -71,7 +71,7 @@ func TestABackupOfALoadedClusterBecomesACluster(t *testing.T) {
 	west := nodetest.Start(t, func(c *node.Config) { c.Site = "west" })
 	ctx, first := t.Context(), east.Nodes[0]
 	l := startLoad(t, first.MakeBucket("plain"), first.MakeBucket("other"))
-	testkit.Must(first.Admin().AddPeer(ctx, client.NewPeer{Peer: client.Peer{Name: "west", URL: west.APIURL}, TwoWay: true}))
+	testkit.Must(first.Admin().AddPeer(ctx, client.PeerSpec{Peer: client.Peer{Name: "west", URL: west.APIURL}, TwoWay: true}))
 
 	// The second point comes through another node, from other leaders.
 	saved := disktest.New()
@@ -180,7 +180,7 @@ func testListenersComeBack(t *testing.T, provider nodetest.Option) {
 	n, ctx := nodetest.Start(t, oneGroup, provider), t.Context()
 	b := n.MakeBucket("data")
 	b.Put("before", []byte("the listener"))
-	testkit.Must(n.Admin().AddListener(ctx, client.NewListener{Listener: client.Listener{
+	testkit.Must(n.Admin().AddListener(ctx, client.ListenerSpec{Listener: client.Listener{
 		Name: "hook", URL: hook.URL, AllBuckets: true, Options: map[string]string{"token": "hooksecret"},
 	}}))
 	b.Put("undelivered", []byte("text"))

@@ -131,7 +131,7 @@ func TestNotificationRules(t *testing.T) {
 		}
 	}))
 	defer hook.Close()
-	must(ann.admin.AddListener(t.Context(), client.NewListener{Listener: client.Listener{Name: "hook", URL: hook.URL}}))(t)
+	must(ann.admin.AddListener(t.Context(), client.ListenerSpec{Listener: client.Listener{Name: "hook", URL: hook.URL}}))(t)
 
 	c := ann.minio(credentials.SignatureV4)
 	route := func(prefix string, arns ...string) error {

@@ -23,7 +23,7 @@ func TestLimitsHoldExactly(t *testing.T) {
 	put := func(setting, document string) string { return outcome(ann.call("PUT /"+bucket+"?"+setting, document)) }
 	ann.call("PUT /"+bucket+"?ownershipControls", el("OwnershipControls/Rule/ObjectOwnership", "ObjectWriter")).is(200)
 	addListener := func(token int) error {
-		_, err := ann.admin.AddListener(t.Context(), client.NewListener{Listener: client.Listener{
+		_, err := ann.admin.AddListener(t.Context(), client.ListenerSpec{Listener: client.Listener{
 			Name: fmt.Sprint("l", token), URL: ann.url, Options: map[string]string{"token": strings.Repeat("t", token)},
 		}})
 		return err

@@ -58,7 +58,7 @@ func TestPassiveSiteAdvancesItsCursorAndFreesItsJournal(t *testing.T) {
 	a := start(t, "a", groups(1), keepNothing)
 	b := nodetest.StartCluster(t, 3, groups(1), keepNothing)
 	bucket := a.MakeBucket("data")
-	testkit.Must(a.Admin().AddPeer(t.Context(), client.NewPeer{Peer: client.Peer{Name: "b", URL: b.Nodes[0].APIURL}, TwoWay: true}))
+	testkit.Must(a.Admin().AddPeer(t.Context(), client.PeerSpec{Peer: client.Peer{Name: "b", URL: b.Nodes[0].APIURL}, TwoWay: true}))
 	content := noise(65 << 10)
 	write := func() {
 		for i := range segments {

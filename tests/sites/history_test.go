@@ -75,7 +75,7 @@ func TestWideningKeepsWhatWasWaiting(t *testing.T) {
 	for _, name := range []string{"data", "one", "two"} {
 		a.MakeBucket(name)
 	}
-	a.add(b, func(p *client.NewPeer) { p.Buckets = []string{"data"} })
+	a.add(b, func(p *client.PeerSpec) { p.Buckets = []string{"data"} })
 	a.Bucket("one").Put("k", nil)
 	a.Bucket("two").Put("k", nil)
 	a.wait(b)
@@ -129,7 +129,7 @@ func TestPruneChecksEverySiteThatSendsHere(t *testing.T) {
 
 func TestWideningAfterAPruneNeedsForce(t *testing.T) {
 	t.Parallel()
-	a, b := pair(t, func(p *client.NewPeer) { p.Exclude = []string{"scratch"} })
+	a, b := pair(t, func(p *client.PeerSpec) { p.Exclude = []string{"scratch"} })
 	testkit.Check(t, a.prune())
 	for _, way := range [][2]*site{{a, b}, {b, a}} {
 		way[0].set(way[1], client.PeerUpdate{Exclude: &[]string{"scratch", "more"}})

@@ -31,17 +31,17 @@ func TestAddIsRefusedWithTheReason(t *testing.T) {
 	nowhere := newProxy(t, "", 0)
 	nowhere.setDown(true)
 	rightKey := client.PeerKey{AccessKey: other.AccessKey, SecretKey: string(other.SecretKey)}
-	for words, edit := range map[string]func(*client.NewPeer){
-		"this site itself":             func(p *client.NewPeer) { p.URL = a.front.url },
-		"named b is already added":     func(p *client.NewPeer) { p.Name = "b" },
-		"already added, as the peer b": func(p *client.NewPeer) { p.URL = b.APIURL },
-		"cannot reach":                 func(p *client.NewPeer) { p.URL = nowhere.url },
-		"TARN_PEER_ACCESS_KEY":         func(*client.NewPeer) {},
-		"refuses the key otherkey":     func(p *client.NewPeer) { p.Key = client.PeerKey{AccessKey: "otherkey", SecretKey: "wrongsecret123"} },
-		"--reverse-url":                func(p *client.NewPeer) { p.Key, p.TwoWay, p.ReverseURL = rightKey, true, nowhere.url },
-		"not a URL":                    func(p *client.NewPeer) { p.URL = "ftp://x" },
-		"not a valid name":             func(p *client.NewPeer) { p.Name = "a/b" },
-		"without wildcards":            func(p *client.NewPeer) { p.Buckets = []string{"logs-*"} },
+	for words, edit := range map[string]func(*client.PeerSpec){
+		"this site itself":             func(p *client.PeerSpec) { p.URL = a.front.url },
+		"named b is already added":     func(p *client.PeerSpec) { p.Name = "b" },
+		"already added, as the peer b": func(p *client.PeerSpec) { p.URL = b.APIURL },
+		"cannot reach":                 func(p *client.PeerSpec) { p.URL = nowhere.url },
+		"TARN_PEER_ACCESS_KEY":         func(*client.PeerSpec) {},
+		"refuses the key otherkey":     func(p *client.PeerSpec) { p.Key = client.PeerKey{AccessKey: "otherkey", SecretKey: "wrongsecret123"} },
+		"--reverse-url":                func(p *client.PeerSpec) { p.Key, p.TwoWay, p.ReverseURL = rightKey, true, nowhere.url },
+		"not a URL":                    func(p *client.PeerSpec) { p.URL = "ftp://x" },
+		"not a valid name":             func(p *client.PeerSpec) { p.Name = "a/b" },
+		"without wildcards":            func(p *client.PeerSpec) { p.Buckets = []string{"logs-*"} },
 		"at least 1 KiB/s":             bandwidth(5),
 	} {
 		testkit.Refused(t, a.tryAdd(c, edit), words)
@@ -52,7 +52,7 @@ func TestAddIsRefusedWithTheReason(t *testing.T) {
 
 	recorded := c.front.record()
 	a.MakeBucket("data").Put("k", []byte("content that is nobody else's business"))
-	a.add(c, func(p *client.NewPeer) { p.Key = rightKey }, twoWay(a))
+	a.add(c, func(p *client.PeerSpec) { p.Key = rightKey }, twoWay(a))
 	a.wait(c)
 	for _, secret := range []string{rightKey.SecretKey, `"secret"`, "nobody else's"} {
 		if bytes.Contains(recorded(), []byte(secret)) {
@@ -114,7 +114,7 @@ func TestSetSendsWhatAPeerComesToCover(t *testing.T) {
 			t.Fatalf("b has %q, want %q; differences: %v", got, want, found)
 		}
 	}
-	a.add(b, func(p *client.NewPeer) { p.Buckets = []string{"one"} })
+	a.add(b, func(p *client.PeerSpec) { p.Buckets = []string{"one"} })
 	a.Bucket("two").Put("later", nil)
 	wantBuckets("one", "own")
 	a.set(b, client.PeerUpdate{Buckets: &[]string{}, Exclude: &[]string{"three"}})
@@ -268,7 +268,7 @@ func TestPruneKeepsAnOlderBackupOut(t *testing.T) {
 
 func TestOverrunPeerRecoversByAResync(t *testing.T) {
 	t.Parallel()
-	a, b := pair(t, func(p *client.NewPeer) { p.MaxBacklog = 256 << 10 })
+	a, b := pair(t, func(p *client.PeerSpec) { p.MaxBacklog = 256 << 10 })
 	b.front.setDown(true)
 	fill(t, a.data(), 10, 100<<10)
 	testkit.Eventually(t, "an overrun", func() bool { return a.peer(b).State == client.FeedOverrun })

@@ -227,7 +227,7 @@ func TestAnyNodeOfThePeerMayBeDown(t *testing.T) {
 	t.Parallel()
 	a, b := start(t, "a"), nodetest.StartCluster(t, 1)
 	a.MakeBucket("data")
-	testkit.Must(a.Admin().AddPeer(t.Context(), client.NewPeer{Peer: client.Peer{Name: "b", URL: b.Nodes[0].APIURL}}))
+	testkit.Must(a.Admin().AddPeer(t.Context(), client.PeerSpec{Peer: client.Peer{Name: "b", URL: b.Nodes[0].APIURL}}))
 	b.Add()
 	b.Add()
 	b.Settle()

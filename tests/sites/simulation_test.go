@@ -129,7 +129,7 @@ func simulate(t *testing.T, rng *rand.Rand, n int) {
 		from.front.setDown(false)
 		to.front.setDown(false)
 		testkit.Eventually(t, "a new peer", func() bool {
-			err := from.tryAdd(to, func(p *client.NewPeer) {
+			err := from.tryAdd(to, func(p *client.PeerSpec) {
 				if l.twoWay {
 					twoWay(from)(p)
 				}

@@ -40,7 +40,7 @@ func start(t testing.TB, name string, options ...nodetest.Option) *site {
 }
 
 // pair returns two sites that replicate both ways, with a bucket named "data".
-func pair(t testing.TB, edits ...func(*client.NewPeer)) (a, b *site) {
+func pair(t testing.TB, edits ...func(*client.PeerSpec)) (a, b *site) {
 	t.Helper()
 	a, b = start(t, "a"), start(t, "b", groups(3))
 	a.MakeBucket("data")
@@ -51,18 +51,18 @@ func pair(t testing.TB, edits ...func(*client.NewPeer)) (a, b *site) {
 
 func groups(n int) nodetest.Option { return func(c *node.Config) { c.Groups = n } }
 
-func twoWay(from *site) func(*client.NewPeer) {
-	return func(p *client.NewPeer) { p.TwoWay, p.ReverseURL = true, from.front.url }
+func twoWay(from *site) func(*client.PeerSpec) {
+	return func(p *client.PeerSpec) { p.TwoWay, p.ReverseURL = true, from.front.url }
 }
 
-func withKeys(p *client.NewPeer) { p.WithKeys = true }
+func withKeys(p *client.PeerSpec) { p.WithKeys = true }
 
-func bandwidth(rate int64) func(*client.NewPeer) {
-	return func(p *client.NewPeer) { p.Bandwidth = rate }
+func bandwidth(rate int64) func(*client.PeerSpec) {
+	return func(p *client.PeerSpec) { p.Bandwidth = rate }
 }
 
-func (s *site) tryAdd(to *site, edits ...func(*client.NewPeer)) error {
-	p := client.NewPeer{Peer: client.Peer{Name: to.name, URL: to.front.url}}
+func (s *site) tryAdd(to *site, edits ...func(*client.PeerSpec)) error {
+	p := client.PeerSpec{Peer: client.Peer{Name: to.name, URL: to.front.url}}
 	for _, edit := range edits {
 		edit(&p)
 	}
@@ -70,7 +70,7 @@ func (s *site) tryAdd(to *site, edits ...func(*client.NewPeer)) error {
 	return err
 }
 
-func (s *site) add(to *site, edits ...func(*client.NewPeer)) {
+func (s *site) add(to *site, edits ...func(*client.PeerSpec)) {
 	s.t.Helper()
 	testkit.Check(s.t, s.tryAdd(to, edits...))
 }
