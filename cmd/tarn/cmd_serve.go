@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -91,11 +93,25 @@ func (a *app) serve(ctx context.Context, cfg node.Config) error {
 
 	select {
 	case <-n.Failed():
-		return errors.Join(n.Err(), n.Close())
+		return errors.Join(n.Err(), closeFailed(n))
 	case <-ctx.Done():
 	}
 	cfg.Logger.Info("stopping")
 	return n.Close()
+}
+
+// closeFailed lets the process end, and be started again, even if a request is
+// stuck for good on the disk that failed.
+func closeFailed(n *node.Node) error {
+	const patience = 30 * time.Second
+	closed := make(chan error, 1)
+	go func() { closed <- n.Close() }()
+	select {
+	case err := <-closed:
+		return err
+	case <-time.After(patience):
+		return fmt.Errorf("requests were still stuck after %v", patience)
+	}
 }
 
 // greet says how to reach the node. It shows a new root key only to a person:

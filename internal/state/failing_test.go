@@ -8,11 +8,13 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/tarn-store/tarn/internal/change"
 	"github.com/tarn-store/tarn/internal/disk/disktest"
 	"github.com/tarn-store/tarn/internal/op"
 	"github.com/tarn-store/tarn/internal/state"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 func TestAStateClosesWhicheverOperationFailed(t *testing.T) {
@@ -58,4 +60,22 @@ func TestAStateClosesWhicheverOperationFailed(t *testing.T) {
 			return
 		}
 	}
+}
+
+func TestTheSizeOfAStateIsGivenWhileItsManifestFails(t *testing.T) {
+	t.Parallel()
+	fsys := disktest.New()
+	s := testkit.Must(state.Open(state.Options{FS: fsys, Dir: "/s", Create: true}))
+	fixture{t, s}.apply(effects(put("key", object(1), nil)))
+	size := make(chan int64, 1)
+	fsys.SetHook(func(op disktest.Op, name string) error {
+		if op != disktest.OpWrite || !strings.Contains(name, "MANIFEST") {
+			return nil
+		}
+		go func() { size <- s.DiskBytes() }()
+		time.Sleep(10 * time.Millisecond) // A slow failure, which the call then waits behind.
+		return syscall.EIO
+	})
+	testkit.Refused(t, s.Flush(), syscall.EIO.Error())
+	testkit.Eventually(t, "the size", func() bool { return len(size) > 0 })
 }

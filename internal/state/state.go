@@ -220,12 +220,16 @@ func (s *State) Marks() *change.Marks { return s.summary.Load().marks }
 func (s *State) Damage() uint64 { return s.damage.Load() }
 
 // DiskBytes returns the size of the state's files, which images may share.
-func (s *State) DiskBytes() int64 {
-	if s.enter() != nil {
-		return 0
+func (s *State) DiskBytes() int64 { return int64(s.metrics().DiskSpaceUsage()) }
+
+// metrics are all zero once the state is closed or broken. Pebble's wait for
+// the manifest, whose writer may have halted.
+func (s *State) metrics() *pebble.Metrics {
+	taken := make(chan *pebble.Metrics, 1)
+	if s.use(func() error { taken <- s.db.Metrics(); return nil }) != nil {
+		return new(pebble.Metrics)
 	}
-	defer s.open.RUnlock()
-	return int64(s.db.Metrics().DiskSpaceUsage())
+	return <-taken
 }
 
 // Flush writes out all that has been applied.

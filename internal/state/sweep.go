@@ -74,13 +74,7 @@ func (s *State) Reclaim() (int64, error) {
 }
 
 // tableBytes leaves out the files of bodies, which compactions do not rewrite.
-func (s *State) tableBytes() int64 {
-	if s.enter() != nil {
-		return 0
-	}
-	defer s.open.RUnlock()
-	return s.db.Metrics().Total().TablesSize
-}
+func (s *State) tableBytes() int64 { return s.metrics().Total().TablesSize }
 
 // sweepBody deletes b and its rows if all references went at or below floor.
 // Nothing can refer to such a body again, so this does not race with Apply.
