@@ -17,11 +17,11 @@ const (
 	maxMemTable   = 16 << 20
 	// memTables is how many a state may have before writes stall.
 	memTables = 3
-	// retryPause keeps Pebble from retrying a failed flush or compaction in a hot loop.
 	// maxOpenFiles is Pebble's default.
 	maxOpenFiles = 1000
-	retryPause   = 100 * time.Millisecond
-	errNoSpace   = syscall.ENOSPC
+	// retryPause keeps Pebble from retrying a failed flush or compaction in a hot loop.
+	retryPause = 100 * time.Millisecond
+	errNoSpace = syscall.ENOSPC
 )
 
 // Cache is the memory that a node's states share.
@@ -52,9 +52,10 @@ func (s *State) pebbleOptions() *pebble.Options {
 		MemTableSize:                smallMemTable,
 		MemTableStopWritesThreshold: memTables,
 		L0StopWritesThreshold:       36,
-		LBaseMaxBytes:               256 << 20,
-		CompactionConcurrencyRange:  func() (int, int) { return 1, 2 },
-		Logger:                      pebbleLogger{s},
+		// Small, since each compaction out of level 0 rewrites most keys of the base level.
+		LBaseMaxBytes:              32 << 20,
+		CompactionConcurrencyRange: func() (int, int) { return 1, 2 },
+		Logger:                     pebbleLogger{s},
 		EventListener: &pebble.EventListener{
 			BackgroundError: s.backgroundError, DataCorruption: s.corruption,
 			BlobFileRewriteBegin: s.beforeRewrite, BlobFileRewriteEnd: s.afterRewrite,
@@ -69,10 +70,10 @@ func (s *State) pebbleOptions() *pebble.Options {
 	o.TargetFileSizes[0] = 8 << 20
 	o.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	// Bodies are written once, to files of their own, and compactions move only
-	// their keys.
+	// their keys. The depth is one that only a heap of tiny files reaches: those are merged.
 	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
 		return pebble.ValueSeparationPolicy{
-			Enabled: true, MinimumSize: 1024, MaxBlobReferenceDepth: 100,
+			Enabled: true, MinimumSize: 1024, MaxBlobReferenceDepth: 1000,
 			TargetGarbageRatio: s.garbageRatio(), RewriteMinimumAge: time.Second,
 		}
 	}
