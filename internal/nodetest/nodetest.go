@@ -42,7 +42,7 @@ func Start(t testing.TB, options ...Option) *Node {
 	t.Helper()
 	n := &Node{t: t, Config: node.Config{Config: config.Default(), FS: disktest.New(), Logger: testkit.Logger(t)}}
 	c := &n.Config
-	c.Data, c.Listen, c.Groups = "/data", "127.0.0.1:0", 2
+	c.Data, c.Listen, c.Groups = "/data", testkit.FreeAddr(t), 2
 	c.RootKey = config.Credentials{AccessKey: AccessKey, SecretKey: SecretKey}
 	for _, option := range options {
 		option(c)

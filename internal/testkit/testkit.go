@@ -6,7 +6,6 @@ package testkit
 import (
 	"flag"
 	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"testing"
@@ -67,18 +66,4 @@ func Need(t testing.TB, program, why string) string {
 	}
 	stop("install %s (%s): %v", program, why, err)
 	return ""
-}
-
-// FreeAddr returns a loopback address that was free a moment ago. Where the
-// code under test takes a listener, give it one instead: that cannot race.
-func FreeAddr(t testing.TB) string {
-	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := l.Close(); err != nil {
-		t.Fatal(err)
-	}
-	return l.Addr().String()
 }
