@@ -10,6 +10,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
@@ -150,4 +151,13 @@ func (b Bucket) Keys() (keys []string) {
 		}
 	}
 	return keys
+}
+
+// TagText writes tags as " key=value" each, for comparing.
+func TagText(tags []types.Tag) string {
+	var text strings.Builder
+	for _, tag := range tags {
+		text.WriteString(" " + *tag.Key + "=" + *tag.Value)
+	}
+	return text.String()
 }

@@ -22,7 +22,7 @@ func checkConditions(c *op.Conditions, key string, o *change.Object) error {
 		return nil
 	}
 	modified := o.Modified / int64(time.Second)
-	failed := ""
+	var failed string
 	switch {
 	case len(c.IfMatch) > 0 && !listsETag(c.IfMatch, o.Etag):
 		failed = "If-Match"

@@ -104,9 +104,7 @@ func look(t *testing.T, c *s3.Client, bucket string) (all []string) {
 		line := fmt.Sprintln(*v.Key, *v.VersionId, *v.IsLatest, v.LastModified, *v.ETag, md5.Sum(testkit.Must(io.ReadAll(o.Body))), o.Body.Close(), o.Metadata,
 			aws.ToString(o.ContentType), aws.ToString(o.ContentEncoding), aws.ToString(o.CacheControl), aws.ToString(o.ChecksumCRC32),
 			o.ObjectLockMode, o.ObjectLockRetainUntilDate, o.ObjectLockLegalHoldStatus == types.ObjectLockLegalHoldStatusOn)
-		for _, tag := range testkit.Must(c.GetObjectTagging(ctx, &s3.GetObjectTaggingInput{Bucket: &bucket, Key: v.Key, VersionId: v.VersionId})).TagSet {
-			line += *tag.Key + "=" + *tag.Value
-		}
+		line += nodetest.TagText(testkit.Must(c.GetObjectTagging(ctx, &s3.GetObjectTaggingInput{Bucket: &bucket, Key: v.Key, VersionId: v.VersionId})).TagSet)
 		if strings.Contains(*v.ETag, "-") {
 			head := testkit.Must(c.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &bucket, Key: v.Key, VersionId: v.VersionId, PartNumber: aws.Int32(1)}))
 			line += fmt.Sprint(" first part ", *head.ContentLength)

@@ -167,11 +167,11 @@ func (h *history) get() {
 	h.expect(errors.Join(err, out.Body.Close()), "", "read")
 	tags, err := h.s3.GetObjectTagging(h.Context(), &s3.GetObjectTaggingInput{Bucket: new(name), Key: &key, VersionId: id})
 	h.expect(err, "", "get tags")
-	tag := ""
+	var tag strings.Builder
 	for _, t := range tags.TagSet {
-		tag += *t.Value
+		tag.WriteString(*t.Value)
 	}
-	h.same([]string{string(content), tag}, []string{want.content, want.tag})
+	h.same([]string{string(content), tag.String()}, []string{want.content, want.tag})
 }
 
 func (h *history) delete() {

@@ -82,13 +82,13 @@ func look(t testing.TB, n *nodetest.Node) picture {
 		b := n.Bucket(*bucket.Name)
 		p[b.Name] = "bucket"
 		for _, key := range b.Keys() {
-			tag := ""
+			var tag strings.Builder
 			for _, found := range testkit.Must(b.GetObjectTagging(ctx, &s3.GetObjectTaggingInput{Bucket: &b.Name, Key: &key})).TagSet {
-				tag += *found.Value
+				tag.WriteString(*found.Value)
 			}
 			head := testkit.Must(b.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.Name, Key: &key}))
 			acl := testkit.Must(b.GetObjectAcl(ctx, &s3.GetObjectAclInput{Bucket: &b.Name, Key: &key}))
-			p[b.Name+"/"+key] = describe(b.Get(key), head.Metadata["m"], tag, len(acl.Grants) > 1)
+			p[b.Name+"/"+key] = describe(b.Get(key), head.Metadata["m"], tag.String(), len(acl.Grants) > 1)
 		}
 	}
 	return p

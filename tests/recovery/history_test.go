@@ -64,26 +64,27 @@ func (m *model) step() {
 	ctx, word := m.t.Context(), fmt.Sprint(m.rng.IntN(1000))
 	content := noise(m.rng, []int{0, 10, 30 << 10, blobSize}[m.rng.IntN(4)])
 	metadata := map[string]string{"m": word}
-	switch o, there := m.objects[path]; {
-	case !there && m.rng.IntN(3) == 0:
+	o, there := m.objects[path]
+	switch roll := m.rng.IntN(12); {
+	case !there && roll < 4:
 		id := testkit.Must(b.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: &b.Name, Key: &key, Metadata: metadata})).UploadId
 		part := testkit.Must(b.UploadPart(ctx, &s3.UploadPartInput{Bucket: &b.Name, Key: &key, UploadId: id, PartNumber: aws.Int32(1), Body: bytes.NewReader(content)}))
 		m.remember()
 		testkit.Must(b.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{Bucket: &b.Name, Key: &key, UploadId: id,
 			MultipartUpload: &types.CompletedMultipartUpload{Parts: []types.CompletedPart{{ETag: part.ETag, PartNumber: aws.Int32(1)}}}}))
 		m.objects[path] = object{content: content, metadata: word}
-	case !there || m.rng.IntN(4) == 0:
+	case !there || roll < 3:
 		testkit.Must(b.PutObject(ctx, &s3.PutObjectInput{Bucket: &b.Name, Key: &key, Body: bytes.NewReader(content), Metadata: metadata}))
 		m.objects[path] = object{content: content, metadata: word}
-	case m.rng.IntN(3) == 0:
+	case roll < 6:
 		b.Delete(key)
 		delete(m.objects, path)
-	case m.rng.IntN(3) == 0:
+	case roll < 8:
 		tags := &types.Tagging{TagSet: []types.Tag{{Key: aws.String("t"), Value: &word}}}
 		testkit.Must(b.PutObjectTagging(ctx, &s3.PutObjectTaggingInput{Bucket: &b.Name, Key: &key, Tagging: tags}))
 		o.tag = word
 		m.objects[path] = o
-	case m.rng.IntN(3) == 0:
+	case roll < 9:
 		testkit.Must(b.PutObjectAcl(ctx, &s3.PutObjectAclInput{Bucket: &b.Name, Key: &key, ACL: types.ObjectCannedACLPublicRead}))
 		o.public = true
 		m.objects[path] = o

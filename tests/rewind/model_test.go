@@ -25,9 +25,7 @@ func look(t *testing.T, b nodetest.Bucket) (all []string) {
 		head := testkit.Must(b.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &b.Name, Key: &key}))
 		content := b.Get(key)
 		line := fmt.Sprintf("%s %.12s %d %s %v", key, content, len(content), *head.ETag, head.Metadata)
-		for _, tag := range testkit.Must(b.GetObjectTagging(t.Context(), &s3.GetObjectTaggingInput{Bucket: &b.Name, Key: &key})).TagSet {
-			line += " " + *tag.Key + "=" + *tag.Value
-		}
+		line += nodetest.TagText(testkit.Must(b.GetObjectTagging(t.Context(), &s3.GetObjectTaggingInput{Bucket: &b.Name, Key: &key})).TagSet)
 		for _, grant := range testkit.Must(b.GetObjectAcl(t.Context(), &s3.GetObjectAclInput{Bucket: &b.Name, Key: &key})).Grants {
 			line += " " + string(grant.Permission)
 		}

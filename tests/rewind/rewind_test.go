@@ -53,14 +53,14 @@ func rewind(t testing.TB, n *nodetest.Node, bucket string, to time.Time) client.
 	return result
 }
 
-func refused(t *testing.T, n *nodetest.Node, bucket string, to time.Time, code, says string) *client.Error {
+func refused(t *testing.T, n *nodetest.Node, bucket string, to time.Time, code, says string) (message string) {
 	t.Helper()
 	_, err := n.Admin().PlanRewind(t.Context(), client.RewindPreview{RewindTarget: client.RewindTarget{Bucket: bucket, To: to}}, nil, nil)
 	e, ok := errors.AsType[*client.Error](err)
 	if !ok || e.Code != code || !strings.Contains(e.Message, says) {
 		t.Fatalf("got %v, want %s saying %q", err, code, says)
 	}
-	return e
+	return e.Message
 }
 
 func equal(t testing.TB, have []string, want ...string) {
@@ -222,8 +222,8 @@ func TestTimesOutOfReach(t *testing.T) {
 	dropped := moment()
 	b.Put("key", []byte("second"))
 	testkit.Must(n.Admin().DropHistory(t.Context(), moment()))
-	e := refused(t, n, "docs", dropped, "InvalidArgument", "reaches from ")
-	_, text, _ := strings.Cut(e.Message, "reaches from ")
+	message := refused(t, n, "docs", dropped, "InvalidArgument", "reaches from ")
+	_, text, _ := strings.Cut(message, "reaches from ")
 	earliest := testkit.Must(time.Parse(time.RFC3339Nano, strings.Fields(text)[0]))
 	time.Sleep(time.Until(earliest))
 	b.Delete("key")

@@ -89,7 +89,7 @@ func (l load) run() error {
 		}
 	}
 	written, err := l.putPhase(clients, w)
-	for _, op := range strings.Split(l.ops, ",") {
+	for op := range strings.SplitSeq(l.ops, ",") {
 		if err != nil {
 			break
 		}
