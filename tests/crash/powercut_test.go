@@ -120,6 +120,7 @@ func TestPowerCutsLoseNoAcknowledgedWrite(t *testing.T) {
 			}
 		}
 		n.Stop()
+		n.Disk().Discard()
 	}
 }
 

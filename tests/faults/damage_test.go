@@ -68,6 +68,7 @@ func (w *world) startApart(s *site, fsys *disktest.FS) (*node.Node, error) {
 	c := s.members[0].Config
 	c.FS, c.Listen, c.Bind, c.Sinks, c.Logger = fsys, "127.0.0.1:0", nil, nil, c.Logger.With("copy", true)
 	c.Dial = func(context.Context, string, string) (net.Conn, error) { return nil, errUnreachable }
+	w.t.Cleanup(fsys.Discard)
 	return node.Start(w.t.Context(), c)
 }
 

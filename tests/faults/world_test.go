@@ -93,6 +93,7 @@ func newWorld(t *testing.T, seed uint64, l layout) *world {
 	for i, nodes := range l.nodes {
 		s := &site{name: string(rune('a' + i)), groups: 1 + w.rng.IntN(2), sink: newSink(w.rng), backups: disktest.New()}
 		w.sites = append(w.sites, s)
+		t.Cleanup(s.backups.Discard)
 		for range nodes {
 			w.addMember(s)
 		}
@@ -150,7 +151,10 @@ func (w *world) addMember(s *site) {
 	})
 	m.admin = m.Admin()
 	m.live.Store(m.Node.Node)
-	w.t.Cleanup(func() { m.PowerCut(nil) })
+	w.t.Cleanup(func() {
+		m.Disk().Discard()
+		m.PowerCut(nil)
+	})
 	s.members, w.members = append(s.members, m), append(w.members, m)
 }
 

@@ -108,13 +108,23 @@ func (f *FS) PowerCut(rng *rand.Rand) *FS {
 	if f.dead {
 		return f
 	}
-	left := f.clone(rng)
-	// A store that has halted holds on to its disk for good, so the content must go.
+	defer f.discard()
+	return f.clone(rng)
+}
+
+// Discard makes every operation fail and frees the content, which a store that
+// has halted would hold on to for good.
+func (f *FS) Discard() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.discard()
+}
+
+func (f *FS) discard() {
 	f.dead, f.mem = true, vfs.NewCrashableMem()
 	for open := range f.files {
 		open.mem = nil
 	}
-	return left
 }
 
 func (f *FS) clone(rng *rand.Rand) *FS {
