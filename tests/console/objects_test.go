@@ -277,6 +277,28 @@ func TestPagingByKeyboard(t *testing.T) {
 }
 
 // A browser resolves dots in a path, and XML cannot carry every character.
+func TestBrowsingALargeBucket(t *testing.T) {
+	keys, total := 2000, "2,000"
+	if testkit.Long() {
+		keys, total = 1_000_000, "1,000,000"
+	}
+	name := func(i int) string { return fmt.Sprintf("k%07d", i) }
+	n := nodetest.Start(t, nodetest.OnDisk(t))
+	n.Fill(n.MakeBucket("large").Name, keys, func(i int) string { return "all/" + name(i) })
+
+	b := openAsRoot(t, n)
+	b.visit("buckets")
+	b.see("large", total)
+	b.visit("objects?bucket=large")
+	b.click("all/")
+	b.see(name(0), name(99))
+	b.click("Next")
+	b.see(name(100), "Page 2")
+	b.do(chromedp.Focus(chromedp.CSS("input[type=search]")), chromedp.KeyEvent(name(keys-1)))
+	b.see(name(keys - 1))
+	b.gone(name(100))
+}
+
 func TestAwkwardNamesReachTheirOwnObjects(t *testing.T) {
 	n := nodetest.Start(t)
 	odd := n.MakeBucket("odd")
