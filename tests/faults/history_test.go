@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -57,42 +59,52 @@ func (w *world) readLastValues() {
 // unknown fate counts just if it was announced, so one that took effect in
 // silence fails here too.
 func (w *world) checkHistories() {
-	model := porcupine.Model{
-		Init: func() any { return folder{} },
-		Step: func(state, in, out any) (bool, any) { return state.(folder).step(in.(*request), out.(refusal.Code)) },
-	}
 	for _, s := range w.sites {
 		var operations []porcupine.Operation
+		txids := map[*request]uint64{}
 		for _, r := range s.requests {
-			code := refusal.CodeOf(r.err)
+			code, txid := refusal.CodeOf(r.err), s.sink.txidOf(r)
 			o := porcupine.Operation{Input: r, Output: code, Call: int64(r.call), Return: int64(r.answer)}
 			switch {
 			case r.prefix != s.ownPrefix():
 				continue
 			case code == "" || code == refusal.NoSuchKey || code == refusal.PreconditionFailed:
-			case s.sink.txidOf(r) != 0:
-				o.Output, o.Return = refusal.Code(""), max(s.overtaken(r), o.Call)
+			case txid != 0:
+				o.Output, o.Return = refusal.Code(""), math.MaxInt64
 			default:
 				continue
 			}
-			operations = append(operations, o)
+			if operations = append(operations, o); txid != 0 {
+				txids[r] = txid
+			}
 		}
+		model := inJournalOrder(txids)
 		if result := porcupine.CheckOperationsTimeout(model, operations, time.Minute); result != porcupine.Ok {
 			w.t.Fatalf("promises 1 and 2: the history of %s is not linearizable (%s):\n%s", s.name, result, s.aroundFault(model, operations))
 		}
 	}
 }
 
-// overtaken returns when a later entry than a request's was first acknowledged.
-// The request had taken effect by then, which spares the checker most of its search.
-func (s *site) overtaken(r *request) int64 {
-	first, txid := int64(math.MaxInt64), s.sink.txidOf(r)
-	for _, other := range s.requests {
-		if other.bucket == r.bucket && other.err == nil && other.txid > txid {
-			first = min(first, int64(other.answer))
-		}
+// inJournalOrder is a folder that only the announced writes change, and in the
+// order of their txids. That asks more than any order would, and spares the
+// checker a search that doubles with each write whose client hung up.
+func inJournalOrder(txids map[*request]uint64) porcupine.Model {
+	type state struct {
+		folder
+		writes int
 	}
-	return first
+	order := slices.Sorted(maps.Values(txids))
+	return porcupine.Model{
+		Init: func() any { return state{} },
+		Step: func(before, in, out any) (bool, any) {
+			s, r := before.(state), in.(*request)
+			ok, after := s.step(r, out.(refusal.Code))
+			if txid, wrote := txids[r]; wrote {
+				return ok && order[s.writes] == txid, state{after, s.writes + 1}
+			}
+			return ok && after == s.folder, s
+		},
+	}
 }
 
 // aroundFault lists the requests near the end of the longest order that works.
