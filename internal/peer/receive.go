@@ -109,7 +109,7 @@ func (s *Service) receiveInTurn(ctx context.Context, c Call, a *arrival) *wire.R
 func (s *Service) receive(ctx context.Context, from ids.Site, item *wire.Item, result *wire.Result) error {
 	c := item.Change
 	m := &op.Merge{Change: c, AfterClash: item.AfterClash}
-	m.Staged, result.Receipts = s.redeem(ctx, c.Bucket, item.Receipts)
+	m.Staged, result.Receipts = s.redeem(ctx, c.Bucket, item.Receipts, renewAfter)
 	if err := s.stageContents(ctx, m); err != nil {
 		return err
 	}
@@ -129,6 +129,10 @@ func (s *Service) receive(ctx context.Context, from ids.Site, item *wire.Item, r
 		for _, body := range lacking {
 			result.Lacks = append(result.Lacks, &wire.Lack{Body: body, Offset: s.transfers.arrived(transferOf(from, uploadOf(c, body)))})
 		}
+	}
+	if refusal.CodeOf(err) == refusal.ServiceUnavailable {
+		// A blob may be gone: merged once with the reply lost, then replaced and cleaned away.
+		_, result.Receipts = s.redeem(ctx, c.Bucket, result.Receipts, 0)
 	}
 	result.Conflicts = reply.GetConflicts()
 	return err

@@ -3,6 +3,8 @@ package peer
 import (
 	"bytes"
 	"context"
+	"errors"
+	"io"
 	"strings"
 	"testing"
 	"time"
@@ -112,7 +114,7 @@ func TestReceiptsAreRenewedAndCannotBeForged(t *testing.T) {
 	for range 10 {
 		now = now.Add(uploadRound)
 		var blobs []*op.Staged
-		if blobs, receipts = s.redeem(t.Context(), "bucket", receipts); len(blobs) != 1 {
+		if blobs, receipts = s.redeem(t.Context(), "bucket", receipts, renewAfter); len(blobs) != 1 {
 			t.Fatal("the blob is lost")
 		}
 		if b := blobs[0].Body; !ids.Body(b.Id).Born().Equal(now) || !bytes.Equal(b.Origin, staged.Body.Origin) {
@@ -120,7 +122,7 @@ func TestReceiptsAreRenewedAndCannotBeForged(t *testing.T) {
 		}
 	}
 	bare, _ := staged.MarshalVT()
-	if blobs, _ := s.redeem(t.Context(), "other", append(receipts, bare, nil)); len(blobs) > 0 {
+	if blobs, _ := s.redeem(t.Context(), "other", append(receipts, bare, nil), renewAfter); len(blobs) > 0 {
 		t.Errorf("redeemed %v", blobs)
 	}
 }
@@ -144,5 +146,64 @@ func TestFilterBeyond(t *testing.T) {
 				t.Errorf("case %d: %+v is wrong about %s", i, gained, bucket)
 			}
 		}
+	}
+}
+
+// blobless is a site that has lost every blob which it staged.
+type blobless struct{ op.Bodies }
+
+var errNoBlob = refusal.New(refusal.ServiceUnavailable, "the content could not be stored")
+
+func (blobless) Do(context.Context, *op.Request) (*op.Reply, error) { return nil, errNoBlob }
+
+func (blobless) Clone(context.Context, string, *change.Body, string) (*op.Staged, error) {
+	return nil, errNoBlob
+}
+
+func TestTheReceiptOfABlobThatIsGoneIsWithdrawn(t *testing.T) {
+	s := &Service{cfg: Config{Secret: seal.New(), Bodies: blobless{}, Doer: blobless{}, Now: time.Now}}
+	item := &wire.Item{Change: &change.Change{Bucket: "b"}, Receipts: [][]byte{s.receipt("b", stagedAt(time.Now(), 7))}}
+	result := new(wire.Result)
+	if err := s.receive(t.Context(), 1, item, result); err == nil || len(result.Receipts) > 0 {
+		t.Errorf("got %v and %d receipts, want a refusal and none", err, len(result.Receipts))
+	}
+}
+
+func TestAResumedTransferPassesOverWhatCameMeanwhile(t *testing.T) {
+	r, w := io.Pipe()
+	arriving := &transfer{pipe: w}
+	go func() {
+		var err error
+		for _, at := range []int64{0, 1, 1, 2} {
+			err = errors.Join(err, arriving.write(at, []byte{"abc"[at]}))
+		}
+		_ = w.CloseWithError(err)
+	}()
+	if got, err := io.ReadAll(r); string(got) != "abc" || err != nil {
+		t.Errorf("staged %q, %v", got, err)
+	}
+}
+
+// drain stages whatever it is given, and keeps nothing.
+type drain struct{ op.Bodies }
+
+func (drain) Stage(_ context.Context, _ string, r io.Reader, size int64) (*op.Staged, error) {
+	_, err := io.Copy(io.Discard, r)
+	return stagedAt(time.Now(), size), err
+}
+
+func TestAFinishedTransferCanBeAskedForOnceMore(t *testing.T) {
+	var ts transfers
+	id := transferID{key: "k", size: 3}
+	finished, err := ts.begin(id, drain{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(finished.write(0, []byte("abc")), finished.pipe.Close()); err != nil {
+		t.Fatal(err)
+	}
+	<-finished.done
+	if ts.arrived(id) != 3 || ts.resume(id) != finished || ts.arrived(id) != 0 {
+		t.Error("it should be offered once, and then be sent anew")
 	}
 }

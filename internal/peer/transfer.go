@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -43,6 +44,7 @@ func transferOf(from ids.Site, u *wire.Upload) transferID {
 // transfer is a blob that is being staged. It outlives the call that began it,
 // so that another can go on where that was cut.
 type transfer struct {
+	id transferID
 	// writing orders the pieces, should an old call still be alive.
 	writing sync.Mutex
 	offset  atomic.Int64
@@ -57,25 +59,40 @@ type transfer struct {
 
 // transfers are those of one node. The zero value is ready.
 type transfers struct {
-	mu      sync.Mutex
-	byID    map[transferID]*transfer
-	closed  bool
-	staging sync.WaitGroup
+	mu   sync.Mutex
+	byID map[transferID]*transfer
+	// finished has the latest maxTransfers, in case the reply to one was lost.
+	finished []*transfer
+	closed   bool
+	staging  sync.WaitGroup
 }
 
 // arrived returns how much of a blob need not be sent again.
 func (ts *transfers) arrived(id transferID) int64 {
-	if t := ts.find(id); t != nil {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	if t := ts.byID[id]; t != nil {
 		return t.offset.Load()
+	} else if slices.ContainsFunc(ts.finished, id.names) {
+		return id.size
 	}
 	return 0
 }
 
-func (ts *transfers) find(id transferID) *transfer {
+// resume returns a transfer to go on with, or nil. A finished one is given only
+// once, since its blob may be gone by now.
+func (ts *transfers) resume(id transferID) *transfer {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	return ts.byID[id]
+	t := ts.byID[id]
+	if i := slices.IndexFunc(ts.finished, id.names); t == nil && i >= 0 {
+		t = ts.finished[i]
+		ts.finished = slices.Delete(ts.finished, i, i+1)
+	}
+	return t
 }
+
+func (id transferID) names(t *transfer) bool { return t.id == id }
 
 // begin starts a blob from its first byte, in place of any earlier attempt.
 func (ts *transfers) begin(id transferID, bodies op.Bodies) (*transfer, error) {
@@ -87,7 +104,7 @@ func (ts *transfers) begin(id transferID, bodies op.Bodies) (*transfer, error) {
 		return nil, refusal.New(refusal.SlowDown, "the node is receiving too many large objects at once")
 	}
 	r, w := io.Pipe()
-	t := &transfer{pipe: w, done: make(chan struct{})}
+	t := &transfer{id: id, pipe: w, done: make(chan struct{})}
 	t.expiry = time.AfterFunc(transferLife, t.abandon)
 	if ts.byID == nil {
 		ts.byID = map[transferID]*transfer{}
@@ -101,6 +118,9 @@ func (ts *transfers) begin(id transferID, bodies op.Bodies) (*transfer, error) {
 		defer ts.mu.Unlock()
 		if ts.byID[id] == t {
 			delete(ts.byID, id)
+		}
+		if t.err == nil {
+			ts.finished = append(ts.finished[max(len(ts.finished)-maxTransfers+1, 0):], t)
 		}
 		close(t.done)
 	})
@@ -127,7 +147,9 @@ func errElsewhere() error {
 func (t *transfer) write(offset int64, piece []byte) error {
 	t.writing.Lock()
 	defer t.writing.Unlock()
-	if t.offset.Load() != offset {
+	if at := t.offset.Load(); offset < at {
+		return nil // The call that was cut brought it after all.
+	} else if offset > at {
 		return errElsewhere()
 	}
 	if _, err := t.pipe.Write(piece); errors.Is(err, io.ErrClosedPipe) {
@@ -157,16 +179,16 @@ func (s *Service) serveUpload(c Call, call wire.Call, request []byte) (_ []byte,
 	if err := u.UnmarshalVT(request); err != nil {
 		return nil, unreadable(err)
 	}
-	if _, err := ids.BodyFrom(u.Origin); err != nil || u.Offset < 0 || u.Size <= 0 || u.Offset > u.Size {
-		return nil, refusal.New(refusal.InvalidArgument, "an upload needs the id of a body, its size, and an offset within that")
+	between := u.Offset%pieceSize == 0 || u.Offset == u.Size
+	if _, err := ids.BodyFrom(u.Origin); err != nil || u.Offset < 0 || u.Size <= 0 || u.Offset > u.Size || !between {
+		return nil, refusal.New(refusal.InvalidArgument, "an upload needs the id of a body, its size, and an offset between its pieces")
 	}
-	id := transferOf(c.Site, u)
-	t := s.transfers.find(id)
-	if u.Offset == 0 {
+	var t *transfer
+	if id := transferOf(c.Site, u); u.Offset == 0 {
 		if t, err = s.transfers.begin(id, s.cfg.Bodies); err != nil {
 			return nil, err
 		}
-	} else if t == nil || t.offset.Load() != u.Offset {
+	} else if t = s.transfers.resume(id); t == nil || t.offset.Load() < u.Offset {
 		return nil, errElsewhere()
 	}
 	for offset := u.Offset; offset < u.Size; {
@@ -201,9 +223,9 @@ func (s *Service) receiptPurpose(bucket string) string {
 }
 
 // redeem returns the blobs of some receipts, and the receipts to use from now on.
-// The parts of one object may take hours to arrive, so those that have waited are
+// The parts of one object may take hours to arrive, so those of that age are
 // linked under new ids. One that is no good is left out, and so is asked for again.
-func (s *Service) redeem(ctx context.Context, bucket string, receipts [][]byte) (blobs []*op.Staged, renewed [][]byte) {
+func (s *Service) redeem(ctx context.Context, bucket string, receipts [][]byte, age time.Duration) (blobs []*op.Staged, renewed [][]byte) {
 	for _, receipt := range receipts {
 		staged := new(op.Staged)
 		data, err := s.cfg.Secret.Open(s.receiptPurpose(bucket), receipt)
@@ -212,7 +234,7 @@ func (s *Service) redeem(ctx context.Context, bucket string, receipts [][]byte) 
 		}
 		if id, err := ids.BodyFrom(staged.Body.GetId()); err != nil {
 			continue
-		} else if s.cfg.Now().Sub(id.Born()) > renewAfter {
+		} else if s.cfg.Now().Sub(id.Born()).Abs() >= age {
 			clone, err := s.cfg.Bodies.Clone(ctx, bucket, staged.Body, bucket)
 			if err != nil {
 				continue

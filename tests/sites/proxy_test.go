@@ -47,8 +47,9 @@ func newProxy(t testing.TB, target string, delay time.Duration) *proxy {
 				return
 			}
 			if server := p.connect(client); server != nil {
-				running.Go(func() { p.relay(server, client, delay, true) })
-				running.Go(func() { p.relay(client, server, delay, false) })
+				cut := new(atomic.Bool)
+				running.Go(func() { p.relay(server, client, delay, true, cut) })
+				running.Go(func() { p.relay(client, server, delay, false, cut) })
 			}
 		}
 	})
@@ -68,7 +69,9 @@ func (p *proxy) connect(client net.Conn) net.Conn {
 	return nil
 }
 
-func (p *proxy) relay(to, from net.Conn, delay time.Duration, inward bool) {
+// relay carries one direction. At a cut, the sender hears nothing more, and is
+// hung up on only when the site has read all that got through, however slow it is.
+func (p *proxy) relay(to, from net.Conn, delay time.Duration, inward bool, cut *atomic.Bool) {
 	type packet struct {
 		data []byte
 		due  time.Time
@@ -88,8 +91,12 @@ func (p *proxy) relay(to, from net.Conn, delay time.Duration, inward bool) {
 				return
 			}
 		}
+		cut.Store(true)
 	}()
 	for next := range line {
+		if !inward && cut.Load() {
+			continue
+		}
 		time.Sleep(time.Until(next.due))
 		p.passed.Add(int64(len(next.data)))
 		p.mu.Lock()
@@ -100,6 +107,9 @@ func (p *proxy) relay(to, from net.Conn, delay time.Duration, inward bool) {
 		if _, err := to.Write(next.data); err != nil {
 			_ = from.Close()
 		}
+	}
+	if inward && cut.Load() && to.(*net.TCPConn).CloseWrite() == nil {
+		return
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
