@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -310,12 +311,27 @@ func (w *world) drainPeers() {
 	for range w.sites {
 		for _, s := range w.sites {
 			for _, to := range s.peers {
-				w.until(fmt.Sprintf("the changes of %s to reach %s (promise 3)", s.name, to.name), func(ctx context.Context) error {
-					_, err := s.members[0].admin.WaitForPeer(ctx, to.name, patience/10, nil)
-					return err
-				})
+				w.drain(s, to)
 			}
 		}
+	}
+}
+
+// drain waits for as long as the backlog shrinks, however slowly.
+func (w *world) drain(from, to *site) {
+	admin, least := from.members[0].admin, uint64(math.MaxUint64)
+	for caughtUp := false; !caughtUp; {
+		w.until(fmt.Sprintf("the changes of %s to reach %s (promise 3)", from.name, to.name), func(ctx context.Context) error {
+			_, err := admin.WaitForPeer(ctx, to.name, patience/10, nil)
+			if caughtUp = err == nil; caughtUp {
+				return nil
+			}
+			if status, unknown := admin.Peer(ctx, to.name); unknown == nil && status.LagTxns < least {
+				least = status.LagTxns
+				return nil
+			}
+			return err
+		})
 	}
 }
 
