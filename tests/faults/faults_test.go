@@ -4,7 +4,7 @@
 // A seed fixes the sites, the faults and what each client asks. It does not fix
 // the scheduler, so a failure may take a few runs of its seed to come back:
 //
-//	go test ./tests/faults -run Promises -seeds 2000 -parallel 8 -timeout 0
+//	go test ./tests/faults -run Promises -seeds 50 -parallel 8
 //	go test ./tests/faults -run Promises -seed 12345 -count 20
 package faults
 

@@ -66,7 +66,10 @@ func takeInventory(ctx context.Context, via *router.Router) (inventory, error) {
 		if r.DeleteMarker {
 			continue
 		}
-		if _, err := v.read(ctx, via); err != nil {
+		// Each read has its own deadline, since a long run leaves many versions.
+		reading, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience/6)
+		_, err := v.read(reading, via)
+		if cancel(); err != nil {
 			return nil, fmt.Errorf("%v: %w", v, err)
 		}
 	}
