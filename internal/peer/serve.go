@@ -131,7 +131,7 @@ func (s *Service) dispatch(ctx context.Context, c Call, call wire.Call, request 
 	case callBatch:
 		return s.serveBatch(ctx, c, request)
 	case callUpload:
-		return s.serveUpload(c, call, request)
+		return s.serveUpload(ctx, c, call, request)
 	default:
 		return nil, refusal.New(refusal.NotFound, "this site has no call %.40q; it may be of another version", c.Name)
 	}

@@ -174,7 +174,7 @@ func (k keptAlive) Read(buf []byte) (int, error) {
 }
 
 // serveUpload stages a blob, and replies with its receipt.
-func (s *Service) serveUpload(c Call, call wire.Call, request []byte) (_ []byte, err error) {
+func (s *Service) serveUpload(ctx context.Context, c Call, call wire.Call, request []byte) (_ []byte, err error) {
 	u := new(wire.Upload)
 	if err := u.UnmarshalVT(request); err != nil {
 		return nil, unreadable(err)
@@ -206,6 +206,12 @@ func (s *Service) serveUpload(c Call, call wire.Call, request []byte) (_ []byte,
 		return nil, t.err
 	}
 	staged := t.staged.CloneVT()
+	if u.Offset > 0 {
+		// An earlier call may have had its receipt, and an id that was dropped is never used again.
+		if staged, err = s.cfg.Bodies.Clone(ctx, u.Bucket, staged.Body, u.Bucket); err != nil {
+			return nil, errElsewhere()
+		}
+	}
 	staged.Body.Origin = u.Origin
 	return s.receipt(u.Bucket, staged), nil
 }
