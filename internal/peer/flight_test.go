@@ -48,7 +48,7 @@ func (l uploadLink) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	reply, err := l.to.serveUpload(Call{Body: r.Body}, call, request)
+	reply, err := l.to.serveUpload(r.Context(), Call{Body: r.Body}, call, request)
 	if err != nil {
 		return nil, err
 	}

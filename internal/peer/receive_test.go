@@ -184,18 +184,10 @@ func TestAResumedTransferPassesOverWhatCameMeanwhile(t *testing.T) {
 	}
 }
 
-// drain stages whatever it is given, and keeps nothing.
-type drain struct{ op.Bodies }
-
-func (drain) Stage(_ context.Context, _ string, r io.Reader, size int64) (*op.Staged, error) {
-	_, err := io.Copy(io.Discard, r)
-	return stagedAt(time.Now(), size), err
-}
-
 func TestAFinishedTransferCanBeAskedForOnceMore(t *testing.T) {
 	var ts transfers
 	id := transferID{key: "k", size: 3}
-	finished, err := ts.begin(id, drain{})
+	finished, err := ts.begin(id, zeros{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -61,6 +61,11 @@ func (l *Locator) Leader(ctx context.Context, name string) (ids.Node, bool) {
 // Members returns a group's membership, which may be out of date.
 func (l *Locator) Members(name string) (group.Members, bool) {
 	at := l.locate(context.Background(), name)
+	if len(at.Members.Voters) == 1 {
+		// If the group has grown since, a blob sent to that voter alone would not outlast its restart.
+		l.Doubt(name)
+		at = l.locate(context.Background(), name)
+	}
 	return at.Members, len(at.Members.Voters) > 0
 }
 
