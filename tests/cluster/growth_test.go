@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"errors"
 	"maps"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/node"
 	"github.com/tarn-store/tarn/internal/nodetest"
+	"github.com/tarn-store/tarn/internal/router"
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
@@ -356,4 +358,17 @@ func TestAnIdleSiteWritesNothing(t *testing.T) {
 		defer mu.Unlock()
 		return time.Since(lastWrite) > 2*time.Second
 	})
+}
+
+func TestANodeWithoutTheGroupSendsBlobsToItsNewVoters(t *testing.T) {
+	t.Parallel()
+	c := nodetest.StartCluster(t, 5, groups(1))
+	c.Nodes[0].MakeBucket("bucket")
+	for _, n := range c.Nodes {
+		content := bytes.NewReader(make([]byte, router.MaxSmallBody+1))
+		staged := testkit.Must(n.Router().Stage(t.Context(), "bucket", content, content.Size()))
+		if len(staged.Holders) < 2 {
+			t.Errorf("%s staged a blob on %v alone", n.Identity().NodeName, staged.Holders)
+		}
+	}
 }
