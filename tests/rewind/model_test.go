@@ -24,12 +24,12 @@ func look(t *testing.T, b nodetest.Bucket) (all []string) {
 	for _, key := range b.Keys() {
 		head := testkit.Must(b.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &b.Name, Key: &key}))
 		content := b.Get(key)
-		line := fmt.Sprintf("%s %.12s %d %s %v", key, content, len(content), *head.ETag, head.Metadata)
-		line += nodetest.TagText(testkit.Must(b.GetObjectTagging(t.Context(), &s3.GetObjectTaggingInput{Bucket: &b.Name, Key: &key})).TagSet)
+		line := fmt.Appendf(nil, "%s %.12s %d %s %v", key, content, len(content), *head.ETag, head.Metadata)
+		line = fmt.Append(line, nodetest.TagText(testkit.Must(b.GetObjectTagging(t.Context(), &s3.GetObjectTaggingInput{Bucket: &b.Name, Key: &key})).TagSet))
 		for _, grant := range testkit.Must(b.GetObjectAcl(t.Context(), &s3.GetObjectAclInput{Bucket: &b.Name, Key: &key})).Grants {
-			line += " " + string(grant.Permission)
+			line = fmt.Append(line, " ", grant.Permission)
 		}
-		all = append(all, line)
+		all = append(all, string(line))
 	}
 	return all
 }
