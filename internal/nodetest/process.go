@@ -118,6 +118,17 @@ func (p *Process) Signal(sig syscall.Signal) {
 	}
 }
 
+// Freeze returns once SIGSTOP has stopped every thread, which takes a moment.
+func (p *Process) Freeze() {
+	p.t.Helper()
+	p.Signal(syscall.SIGSTOP)
+	testkit.Eventually(p.t, "the process to stop", func() bool {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(p.cmd.Process.Pid, &status, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		return err == nil && pid != 0 && status.Stopped()
+	})
+}
+
 // Wait waits for the process to end, and returns its exit status.
 func (p *Process) Wait() int {
 	if p.cmd == nil {

@@ -126,7 +126,7 @@ func TestHistoriesOfStoppedProcessesAreLinearizable(t *testing.T) {
 	for range scaled(2, 10) {
 		// It wakes believing that it leads, with requests waiting in its sockets.
 		leader := leadingProcess(t, all)
-		leader.Signal(syscall.SIGSTOP)
+		leader.Freeze()
 		h.goOn(6)
 		leader.Signal(syscall.SIGCONT)
 		h.goOn(20)

@@ -74,7 +74,7 @@ func TestAMinorityRefuses(t *testing.T) {
 	paths := fill(all[0].MakeBucket("bucket"), "", 2)
 	leader := leadingProcess(t, all)
 	for _, p := range without(all, leader) {
-		p.Signal(syscall.SIGSTOP)
+		p.Freeze()
 	}
 	c, url, began := newCaller(t, 30*time.Second), leader.S3URL+"/", time.Now()
 	requests := []func() answer{
@@ -117,7 +117,7 @@ func TestAThawedFollowerNeverServesThePast(t *testing.T) {
 	b, c := all[0].MakeBucket("bucket"), newCaller(t, 30*time.Second)
 	leader := leadingProcess(t, all)
 	follower := without(all, leader)[0]
-	follower.Signal(syscall.SIGSTOP)
+	follower.Freeze()
 	paths := fill(leader.Bucket(b.Name), "", 2)
 	leader.Kill()
 	follower.Signal(syscall.SIGCONT)
