@@ -88,7 +88,7 @@ func TestWriteGoesOnWithoutAMinority(t *testing.T) {
 
 func TestAReplicaCutOffAsSlowStandsInForOneThatHangsLater(t *testing.T) {
 	c := newCluster(t, 3, votersOn(1, 2, 3))
-	c.nodes[1].patience.lag = 50 * time.Millisecond
+	c.nodes[1].patience.lag = time.Second // Long enough that node 2 is never cut off too.
 	resume := c.nodes[1].hang(t, disktest.OpWrite)
 	c.nodes[3].hang(t, disktest.OpSync)
 	body := content(4 * ringSize)
