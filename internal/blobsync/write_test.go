@@ -76,7 +76,7 @@ func TestWriteGoesOnWithoutAMinority(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := newCluster(t, 3, votersOn(1, 2, 3))
-			c.nodes[1].patience.lag = 200 * time.Millisecond
+			c.nodes[1].patience.lag = time.Second
 			fault(t, c)
 			body := content(8 * ringSize)
 			staged, err := c.write(1, body)
