@@ -11,13 +11,14 @@ import (
 
 	"github.com/tarn-store/tarn/internal/disk"
 	"github.com/tarn-store/tarn/internal/ids"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 func eachSize(b *testing.B, run func(b *testing.B, s *Store, data []byte)) {
 	for _, mib := range []int{1, 16} {
 		b.Run(fmt.Sprint(mib, "MiB"), func(b *testing.B) {
 			s, err := Open(disk.OS(), b.TempDir())
-			check(b, err)
+			testkit.Check(b, err)
 			b.SetBytes(int64(mib << 20))
 			b.ReportAllocs()
 			run(b, s, content(mib<<20))
@@ -42,9 +43,9 @@ func BenchmarkWrite(b *testing.B) {
 func BenchmarkVerify(b *testing.B) {
 	eachSize(b, func(b *testing.B, s *Store, data []byte) {
 		id := newID()
-		check(b, put(s, id, data))
+		testkit.Check(b, put(s, id, data))
 		for b.Loop() {
-			check(b, s.Verify(group, id, int64(len(data))))
+			testkit.Check(b, s.Verify(group, id, int64(len(data))))
 		}
 	})
 }
@@ -53,7 +54,7 @@ func BenchmarkVerify(b *testing.B) {
 func BenchmarkServe(b *testing.B) {
 	eachSize(b, func(b *testing.B, s *Store, data []byte) {
 		id, size := newID(), int64(len(data))
-		check(b, put(s, id, data))
+		testkit.Check(b, put(s, id, data))
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Length", strconv.Itoa(len(data)))
 			if _, err := s.Read(w, group, id, size, 0, size); err != nil {
@@ -63,10 +64,10 @@ func BenchmarkServe(b *testing.B) {
 		defer server.Close()
 		for b.Loop() {
 			resp, err := server.Client().Get(server.URL)
-			check(b, err)
+			testkit.Check(b, err)
 			_, err = io.ReadFull(resp.Body, data)
-			check(b, err)
-			check(b, resp.Body.Close())
+			testkit.Check(b, err)
+			testkit.Check(b, resp.Body.Close())
 		}
 	})
 }

@@ -25,17 +25,10 @@ import (
 
 const group = "data-0"
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func openStore(t testing.TB, fsys disk.FS) *Store {
 	t.Helper()
 	s, err := Open(fsys, "/blobs")
-	check(t, err)
+	testkit.Check(t, err)
 	return s
 }
 
@@ -69,19 +62,19 @@ func get(s *Store, group string, id ids.Body, size int) ([]byte, error) {
 func TestRangesOfAnySizeAndWriting(t *testing.T) {
 	rng := testkit.Rand(t)
 	s, err := Open(disk.OS(), t.TempDir())
-	check(t, err)
+	testkit.Check(t, err)
 	for _, size := range []int{0, 1, chunkSize - 1, chunkSize, chunkSize + 1, bufferSize, 2*writeBackSize + 7} {
 		data, id := content(size), newID()
 		w, err := s.Create(group)
-		check(t, err)
+		testkit.Check(t, err)
 		for rest := data; len(rest) > 0; {
 			n, err := w.Write(rest[:min(len(rest), rng.IntN(3*chunkSize))])
-			check(t, err)
+			testkit.Check(t, err)
 			rest = rest[n:]
 		}
-		check(t, w.Commit(id))
+		testkit.Check(t, w.Commit(id))
 		w.Abort()
-		check(t, s.Verify(group, id, int64(size)))
+		testkit.Check(t, s.Verify(group, id, int64(size)))
 		for range 40 {
 			from := rng.IntN(size + 1)
 			to := from + rng.IntN(size-from+1)
@@ -99,16 +92,16 @@ func TestRangesOfAnySizeAndWriting(t *testing.T) {
 
 func TestBlobLongerThanOneWindowOfChecksums(t *testing.T) {
 	s, err := Open(disk.OS(), t.TempDir())
-	check(t, err)
+	testkit.Check(t, err)
 	w, err := s.Create(group)
-	check(t, err)
+	testkit.Check(t, err)
 	defer w.Abort()
 	for piece := content(chunkSize + 1); w.Size() < (sumWindow+6)*chunkSize; {
 		_, err := w.Write(piece)
-		check(t, err)
+		testkit.Check(t, err)
 	}
 	id := newID()
-	check(t, w.Commit(id))
+	testkit.Check(t, w.Commit(id))
 	const from = chunkSize + 5
 	if n, err := s.Read(io.Discard, group, id, w.Size(), from, w.Size()-from); err != nil || n != w.Size()-from {
 		t.Fatalf("got %d, %v", n, err)
@@ -140,8 +133,8 @@ func TestDamageIsNamedAndNeverServed(t *testing.T) {
 	for how, harm := range harms {
 		fsys := disktest.New()
 		s := openStore(t, fsys)
-		check(t, put(s, id, data))
-		check(t, harm(fsys, s.Path(group, id)))
+		testkit.Check(t, put(s, id, data))
+		testkit.Check(t, harm(fsys, s.Path(group, id)))
 		got, err := get(s, group, id, size)
 		if e, ok := errors.AsType[*DamageError](err); !ok || e.File != s.Path(group, id) || !errors.Is(err, disk.ErrDamaged) {
 			t.Errorf("%s: got %v", how, err)
@@ -149,8 +142,8 @@ func TestDamageIsNamedAndNeverServed(t *testing.T) {
 		if !bytes.HasPrefix(data, got) {
 			t.Errorf("%s: served wrong bytes", how)
 		}
-		check(t, put(s, id, data))
-		check(t, s.Verify(group, id, size))
+		testkit.Check(t, put(s, id, data))
+		testkit.Check(t, s.Verify(group, id, size))
 	}
 }
 
@@ -187,10 +180,10 @@ func TestPowerCutsLoseNothingAcknowledged(t *testing.T) {
 		writers.Wait()
 		s = openStore(t, left)
 		for id, group := range acknowledged.Range {
-			check(t, s.Verify(group.(string), id.(ids.Body), size))
+			testkit.Check(t, s.Verify(group.(string), id.(ids.Body), size))
 		}
 		for _, group := range ids.DataGroups(2) {
-			check(t, s.Walk(group, func(id ids.Body) error { return s.Verify(group, id, size) }))
+			testkit.Check(t, s.Walk(group, func(id ids.Body) error { return s.Verify(group, id, size) }))
 		}
 		if temps, err := left.List("/blobs/tmp"); len(temps) > 0 || err != nil {
 			t.Fatalf("left %v, %v", temps, err)
@@ -214,7 +207,7 @@ func TestHasSyncsWhatADeadProcessLeft(t *testing.T) {
 	if has, err := openStore(t, fsys).Has(group, id, 5); !has || err != nil {
 		t.Fatalf("got %v, %v", has, err)
 	}
-	check(t, openStore(t, fsys.Crash(nil)).Verify(group, id, 5))
+	testkit.Check(t, openStore(t, fsys.Crash(nil)).Verify(group, id, 5))
 }
 
 func TestWritersShareDirectorySyncs(t *testing.T) {
@@ -238,7 +231,7 @@ func TestWritersShareDirectorySyncs(t *testing.T) {
 	testkit.Eventually(t, "every rename", func() bool { names, _ := fsys.List(dir); return len(names) == writers })
 	close(release)
 	for range writers {
-		check(t, <-done)
+		testkit.Check(t, <-done)
 	}
 	if syncs.Load() > 2 {
 		t.Errorf("%d writers took %d syncs", writers, syncs.Load())
@@ -250,7 +243,7 @@ func TestLinkOutlivesItsSourceAndFallsBackToCopying(t *testing.T) {
 		fsys := disktest.New()
 		s := openStore(t, fsys)
 		data, from, to := content(bufferSize+1), newID(), newID()
-		check(t, put(s, from, data))
+		testkit.Check(t, put(s, from, data))
 		wrote := false
 		fsys.SetHook(func(op disktest.Op, _ string) error {
 			wrote = wrote || op == disktest.OpWrite
@@ -259,8 +252,8 @@ func TestLinkOutlivesItsSourceAndFallsBackToCopying(t *testing.T) {
 			}
 			return nil
 		})
-		check(t, s.Link(group, from, "data-1", to, int64(len(data))))
-		check(t, s.Remove(group, from))
+		testkit.Check(t, s.Link(group, from, "data-1", to, int64(len(data))))
+		testkit.Check(t, s.Remove(group, from))
 		if got, err := get(s, "data-1", to, len(data)); !bytes.Equal(got, data) || wrote != (linkErr != nil) {
 			t.Errorf("with %v: got %d bytes, %v; copied: %v", linkErr, len(got), err, wrote)
 		}
@@ -280,7 +273,7 @@ func TestFailedWritesLeaveNothing(t *testing.T) {
 		}
 	}
 	w, err := s.Create(group)
-	check(t, err)
+	testkit.Check(t, err)
 	defer w.Abort()
 	if _, err := w.ReadFrom(io.MultiReader(strings.NewReader("x"), iotest.ErrReader(io.ErrUnexpectedEOF))); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("a broken stream gave %v", err)
@@ -296,22 +289,22 @@ func TestUsageAndWalkFollowChanges(t *testing.T) {
 	expect := func(want ...ids.Body) {
 		t.Helper()
 		var got []ids.Body
-		check(t, s.Walk(group, func(id ids.Body) error { got = append(got, id); return nil }))
+		testkit.Check(t, s.Walk(group, func(id ids.Body) error { got = append(got, id); return nil }))
 		usage, err := s.Usage(group)
 		if err != nil || !slices.Equal(got, want) || usage != (Usage{int64(len(want)), fsys.Used()}) {
 			t.Fatalf("got %v, %+v, %v; want %v and %d bytes", got, usage, err, want, fsys.Used())
 		}
 	}
 	a, b := ids.Body{3: 1}, ids.Body{3: 2}
-	check(t, put(s, a, content(10)))
+	testkit.Check(t, put(s, a, content(10)))
 	expect(a)
-	check(t, errors.Join(put(s, a, content(20)), s.Link(group, a, group, b, 20)))
+	testkit.Check(t, errors.Join(put(s, a, content(20)), s.Link(group, a, group, b, 20)))
 	expect(a, b)
-	check(t, errors.Join(s.Remove(group, a), s.Remove(group, a)))
+	testkit.Check(t, errors.Join(s.Remove(group, a), s.Remove(group, a)))
 	expect(b)
-	check(t, s.RemoveGroup(group))
+	testkit.Check(t, s.RemoveGroup(group))
 	expect()
-	check(t, put(s, a, content(10)))
+	testkit.Check(t, put(s, a, content(10)))
 	expect(a)
 }
 
@@ -321,19 +314,19 @@ func FuzzRead(f *testing.F) {
 	fsys, id := disktest.New(), newID()
 	s := openStore(f, fsys)
 	for _, size := range []int{0, 1, 100} {
-		check(f, put(s, id, content(size)))
+		testkit.Check(f, put(s, id, content(size)))
 		file, err := disk.ReadFile(fsys, s.Path(group, id))
-		check(f, err)
+		testkit.Check(f, err)
 		f.Add(file, uint32(size))
 		f.Add(file[1:], uint32(size))
 	}
 	f.Fuzz(func(t *testing.T, file []byte, size uint32) {
-		check(t, disk.WriteFile(fsys, s.Path(group, id), file))
+		testkit.Check(t, disk.WriteFile(fsys, s.Path(group, id), file))
 		data, err := get(s, group, id, int(size))
 		if errors.Is(err, disk.ErrDamaged) {
 			return
 		}
-		check(t, errors.Join(err, put(s, id, data)))
+		testkit.Check(t, errors.Join(err, put(s, id, data)))
 		if again, err := disk.ReadFile(fsys, s.Path(group, id)); !bytes.Equal(again, file) {
 			t.Fatalf("accepted a file that no writer makes (%v)", err)
 		}

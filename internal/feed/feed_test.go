@@ -26,13 +26,6 @@ const (
 	kind  = feed.Peer
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // recorder notes the txids that it is given. It never acknowledges those of a
 // feed whose name starts with "stuck".
 type recorder struct {
@@ -95,7 +88,7 @@ func start(s *feedtest.Site, id ids.Node, edits ...func(*feed.Config)) node {
 
 func (n node) add(t *testing.T, name string) {
 	t.Helper()
-	must(t, n.Add(t.Context(), feed.Spec{Name: name, Kind: kind}, feed.Start{}))
+	testkit.Check(t, n.Add(t.Context(), feed.Spec{Name: name, Kind: kind}, feed.Start{}))
 }
 
 func (n node) await(t *testing.T, name, what string, holds func(feed.Status) bool) (s feed.Status) {
@@ -156,28 +149,28 @@ func TestPauseSetSeekAndRemove(t *testing.T) {
 	n.add(t, "f")
 	put(s, 1)
 	awaitSaved(t, s, "f", 1)
-	must(t, n.SetPaused(ctx, kind, "f", true))
+	testkit.Check(t, n.SetPaused(ctx, kind, "f", true))
 	between := time.Now()
 	put(s, 2)
-	must(t, n.Set(ctx, kind, "f", func(s *feed.Spec) error { s.Settings = []byte(`"new"`); return nil }))
+	testkit.Check(t, n.Set(ctx, kind, "f", func(s *feed.Spec) error { s.Settings = []byte(`"new"`); return nil }))
 	status := n.await(t, "f", "paused", func(s feed.Status) bool { return s.State == feed.Paused })
 	if status.LagTxns != 2 || status.HeldBytes != 2*feedtest.EntrySize || status.Lag <= 0 {
 		t.Fatalf("a paused feed shows %+v", status)
 	}
-	must(t, n.SetPaused(ctx, kind, "f", false))
+	testkit.Check(t, n.SetPaused(ctx, kind, "f", false))
 	n.expect(t, "f", 1, 2, 3)
-	must(t, n.Seek(ctx, kind, "f", feed.Start{Time: between}, nil))
+	testkit.Check(t, n.Seek(ctx, kind, "f", feed.Start{Time: between}, nil))
 	n.expect(t, "f", 1, 2, 3, 2, 3)
 
 	// Start is the floor, and a time below it is refused rather than rounded.
-	must(t, s.Store.Propose(ctx, coord.Agreement{Put: []coord.Fact{feed.Retentions.Fact(group, feed.Retention{Floor: 2, Generation: 2})}}))
+	testkit.Check(t, s.Store.Propose(ctx, coord.Agreement{Put: []coord.Fact{feed.Retentions.Fact(group, feed.Retention{Floor: 2, Generation: 2})}}))
 	if err := n.Seek(ctx, kind, "f", feed.Start{Time: between}, nil); refusal.CodeOf(err) != refusal.InvalidArgument {
 		t.Fatalf("a seek below the floor: %v", err)
 	}
-	must(t, n.Seek(ctx, kind, "f", feed.Start{Oldest: true}, nil))
+	testkit.Check(t, n.Seek(ctx, kind, "f", feed.Start{Oldest: true}, nil))
 	n.expect(t, "f", 1, 2, 3, 2, 3, 3)
 
-	must(t, n.Remove(ctx, kind, "f"))
+	testkit.Check(t, n.Remove(ctx, kind, "f"))
 	if left := s.Store.Known(coord.KindCursor); len(left) > 0 {
 		t.Fatalf("cursors are left: %v", left)
 	}
@@ -212,11 +205,11 @@ func TestRefusals(t *testing.T) {
 func TestCredentialsAreSealed(t *testing.T) {
 	s := feedtest.NewSite(t, 1, 1)
 	n := start(s, 1)
-	must(t, n.Add(t.Context(), feed.Spec{Name: "f", Kind: kind, Credentials: []byte("hunter2")}, feed.Start{}))
+	testkit.Check(t, n.Add(t.Context(), feed.Spec{Name: "f", Kind: kind, Credentials: []byte("hunter2")}, feed.Start{}))
 	defs, err := feed.Definitions.Known(s.Store)
-	must(t, err)
+	testkit.Check(t, err)
 	f, err := n.Get(t.Context(), kind, "f")
-	must(t, err)
+	testkit.Check(t, err)
 	if bytes.Contains(defs[0].Value.Sealed, f.Credentials) || string(f.Credentials) != "hunter2" || !strings.Contains(fmt.Sprint(f), "[redacted]") {
 		t.Fatalf("stored as %q, and read as %v", defs[0].Value.Sealed, f)
 	}
@@ -284,18 +277,18 @@ func TestABacklogPastItsLimitIsAGapUntilAccepted(t *testing.T) {
 	s, ctx := feedtest.NewSite(t, 1, 1), t.Context()
 	n := start(s, 1)
 	put(s, 1)
-	must(t, n.Add(ctx, feed.Spec{Name: "f", Kind: kind, Paused: true, MaxBacklog: 10 * feedtest.EntrySize}, feed.Start{}))
+	testkit.Check(t, n.Add(ctx, feed.Spec{Name: "f", Kind: kind, Paused: true, MaxBacklog: 10 * feedtest.EntrySize}, feed.Start{}))
 	put(s, 11)
 	status := n.await(t, "f", "overrun", func(s feed.Status) bool { return s.State == feed.Overrun })
 	if lost := status.Cursors[0].Lost; lost != (feed.Gap{From: 2, To: 12}) || !strings.Contains(status.LastError, "txids 2 to 12 of data-0") {
 		t.Fatalf("lost %v: %s", lost, status.LastError)
 	}
-	must(t, n.SetPaused(ctx, kind, "f", false))
+	testkit.Check(t, n.SetPaused(ctx, kind, "f", false))
 	put(s, 1)
 	n.expect(t, "f", 13)
 	awaitSaved(t, s, "f", 13)
 	n.await(t, "f", "still overrun", func(s feed.Status) bool { return s.State == feed.Overrun })
-	must(t, n.AcceptGaps(ctx, kind, "f"))
+	testkit.Check(t, n.AcceptGaps(ctx, kind, "f"))
 	put(s, 1)
 	awaitSaved(t, s, "f", 14)
 	n.await(t, "f", "ok", func(s feed.Status) bool { return s.State == feed.OK })
@@ -349,7 +342,7 @@ func TestAFailingConsumerGoesOnFromItsProgress(t *testing.T) {
 	s.Run(owner)
 	// All of it is seen from a node that holds nothing.
 	other := start(s, 2)
-	must(t, other.Add(t.Context(), feed.Spec{Name: "f", Kind: kind}, feed.Start{Progress: []byte("begun")}))
+	testkit.Check(t, other.Add(t.Context(), feed.Spec{Name: "f", Kind: kind}, feed.Start{Progress: []byte("begun")}))
 	other.await(t, "f", "failing", func(s feed.Status) bool { return s.State == feed.Failing && s.LastError == "no route" })
 	mended.Store(true)
 	other.await(t, "f", "syncing", func(s feed.Status) bool { return s.State == feed.Syncing })
@@ -361,32 +354,32 @@ func TestAMissingCursorFailsTheFeedUntilASeek(t *testing.T) {
 	n := start(s, 1)
 	n.add(t, "f")
 	n.stop()
-	must(t, s.Store.Propose(t.Context(), coord.Agreement{Delete: []coord.Key{feed.Cursors.Key(feed.CursorName("f", group))}}))
+	testkit.Check(t, s.Store.Propose(t.Context(), coord.Agreement{Delete: []coord.Key{feed.Cursors.Key(feed.CursorName("f", group))}}))
 	put(s, 1)
 	n = start(s, 1)
 	n.await(t, "f", "failing", func(s feed.Status) bool { return s.State == feed.Failing && strings.Contains(s.LastError, "missing") })
-	must(t, n.Seek(t.Context(), kind, "f", feed.Start{Oldest: true}, nil))
+	testkit.Check(t, n.Seek(t.Context(), kind, "f", feed.Start{Oldest: true}, nil))
 	n.expect(t, "f", 1)
 }
 
 func TestLeases(t *testing.T) {
 	s, ctx := feedtest.NewSite(t, 1, 1), t.Context()
 	n := start(s, 1)
-	must(t, s.Store.Propose(ctx, coord.Agreement{Put: []coord.Fact{feed.Retentions.Fact(group, feed.Retention{Floor: 5})}}))
+	testkit.Check(t, s.Store.Propose(ctx, coord.Agreement{Put: []coord.Fact{feed.Retentions.Fact(group, feed.Retention{Floor: 5})}}))
 	if _, err := n.Acquire(ctx, "backup", map[string]uint64{group: 4}, time.Minute); refusal.CodeOf(err) != refusal.Conflict {
 		t.Fatalf("a lease below the floor: %v", err)
 	}
 	id, err := n.Acquire(ctx, "backup", map[string]uint64{group: 5, ids.SystemGroup: 0}, time.Minute)
-	must(t, err)
-	must(t, n.Renew(ctx, id, time.Hour))
-	must(t, feed.ExpireLeases(ctx, s.Store, time.Now().Add(30*time.Minute)))
-	must(t, n.Renew(ctx, id, time.Minute))
-	must(t, feed.ExpireLeases(ctx, s.Store, time.Now().Add(30*time.Minute)))
+	testkit.Check(t, err)
+	testkit.Check(t, n.Renew(ctx, id, time.Hour))
+	testkit.Check(t, feed.ExpireLeases(ctx, s.Store, time.Now().Add(30*time.Minute)))
+	testkit.Check(t, n.Renew(ctx, id, time.Minute))
+	testkit.Check(t, feed.ExpireLeases(ctx, s.Store, time.Now().Add(30*time.Minute)))
 	if err := n.Renew(ctx, id, time.Minute); refusal.CodeOf(err) != refusal.NotFound {
 		t.Fatalf("renewing an expired lease: %v", err)
 	}
 	var during int
-	must(t, n.Hold(ctx, "rewind", map[string]uint64{group: 7}, func(context.Context) error {
+	testkit.Check(t, n.Hold(ctx, "rewind", map[string]uint64{group: 7}, func(context.Context) error {
 		during = len(s.Store.Known(coord.KindCursor))
 		return nil
 	}))
@@ -453,9 +446,9 @@ func TestAReplayDoesNotCountAgainstTheLimit(t *testing.T) {
 			t.Fatalf("overrun: %+v", c)
 		}
 	}
-	must(t, n.Add(ctx, feed.Spec{Name: "stuck", Kind: kind, MaxBacklog: 10 * feedtest.EntrySize}, feed.Start{Oldest: true}))
+	testkit.Check(t, n.Add(ctx, feed.Spec{Name: "stuck", Kind: kind, MaxBacklog: 10 * feedtest.EntrySize}, feed.Start{Oldest: true}))
 	advance(1)
-	must(t, n.Seek(ctx, kind, "stuck", feed.Start{Time: began}, nil))
+	testkit.Check(t, n.Seek(ctx, kind, "stuck", feed.Start{Time: began}, nil))
 	advance(20)
 	put(s, 10)
 	advance(55)

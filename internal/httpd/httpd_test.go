@@ -24,13 +24,6 @@ import (
 	"github.com/tarn-store/tarn/internal/testkit"
 )
 
-func ok(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func says(name string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, name) }
 }
@@ -43,9 +36,9 @@ func start(t *testing.T, s3 http.HandlerFunc, adjust func(*config.Config, *Optio
 		adjust(&c, &o)
 	}
 	s, err := Listen(c, o)
-	ok(t, err)
+	testkit.Check(t, err)
 	s.Serve(Handlers{S3: s3, Admin: says("admin"), Console: says("console"), Node: says("node")}, func(err error) { t.Error(err) })
-	t.Cleanup(func() { ok(t, s.Close()) })
+	t.Cleanup(func() { testkit.Check(t, s.Close()) })
 	return s
 }
 
@@ -53,11 +46,11 @@ func start(t *testing.T, s3 http.HandlerFunc, adjust func(*config.Config, *Optio
 func send(t *testing.T, url, text string) net.Conn {
 	t.Helper()
 	conn, err := net.Dial("tcp", strings.TrimPrefix(url, "http://"))
-	ok(t, err)
+	testkit.Check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	ok(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+	testkit.Check(t, conn.SetDeadline(time.Now().Add(time.Minute)))
 	_, err = io.WriteString(conn, text)
-	ok(t, err)
+	testkit.Check(t, err)
 	return conn
 }
 
@@ -66,9 +59,9 @@ func get(t *testing.T, url, host, target string, headers ...string) string {
 	t.Helper()
 	conn := send(t, url, "GET "+target+" HTTP/1.1\r\nHost: "+host+"\r\n"+strings.Join(append(headers, "\r\n"), "\r\n"))
 	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	ok(t, err)
+	testkit.Check(t, err)
 	body, err := io.ReadAll(resp.Body)
-	ok(t, errors.Join(err, conn.Close()))
+	testkit.Check(t, errors.Join(err, conn.Close()))
 	return fmt.Sprint(resp.StatusCode, " ", string(body))
 }
 
@@ -128,7 +121,7 @@ func TestConnectionsPastTheLimitAreToldToSlowDown(t *testing.T) {
 	if got := get(t, s.URL(), "x", "/_tarn/node") + get(t, s.URL(), "x", "/_tarn/health"); got != "200 node200 admin" {
 		t.Error(got)
 	}
-	ok(t, held.Close())
+	testkit.Check(t, held.Close())
 	testkit.Eventually(t, "room again", func() bool { return get(t, s.URL(), "x", "/bucket") == "200 s3" })
 }
 
@@ -170,8 +163,8 @@ func TestANodesConnectionOutlivesTheStallTimeout(t *testing.T) {
 	c := config.Default()
 	c.Listen = "127.0.0.1:0"
 	s, err := Listen(c, Options{Logger: testkit.Logger(t), StallTimeout: 100 * time.Millisecond})
-	ok(t, err)
-	t.Cleanup(func() { ok(t, s.Close()) })
+	testkit.Check(t, err)
+	t.Cleanup(func() { testkit.Check(t, s.Close()) })
 	s.Serve(Handlers{S3: says("s3"), Node: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
 			fmt.Fprintln(conn, "hello")
@@ -181,10 +174,10 @@ func TestANodesConnectionOutlivesTheStallTimeout(t *testing.T) {
 	})}, func(err error) { t.Error(err) })
 	node := send(t, s.URL(), "GET /_tarn/node HTTP/1.1\r\nHost: x\r\n\r\n")
 	_, err = bufio.NewReader(node).ReadString('\n')
-	ok(t, err)
+	testkit.Check(t, err)
 	// Once a later client has been cut off, the timeout has passed.
 	_, err = io.ReadAll(send(t, s.URL(), "PUT /b/k HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n"))
-	ok(t, err)
+	testkit.Check(t, err)
 	fmt.Fprint(node, "ping")
 	if echo, err := io.ReadAll(node); string(echo) != "ping" {
 		t.Errorf("got %q, %v", echo, err)
@@ -247,7 +240,7 @@ func TestDrainEndsStreamsAndWaitsForTheRest(t *testing.T) {
 	}
 	<-drained
 	resp, err := http.ReadResponse(bufio.NewReader(slow), nil)
-	ok(t, err)
+	testkit.Check(t, err)
 	if body, _ := io.ReadAll(resp.Body); string(body) != "finished with <nil>" {
 		t.Error(string(body))
 	}
@@ -258,16 +251,16 @@ func TestAccessLogAndMetrics(t *testing.T) {
 	s := start(t, says("meow"), func(c *config.Config, o *Options) {
 		c.AccessLog, o.Metrics, c.TrustedProxies = name, registry, []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
 	})
-	ok(t, os.Rename(name, name+".1"))
+	testkit.Check(t, os.Rename(name, name+".1"))
 	testkit.Eventually(t, "a new file after rotation", func() bool { _, err := os.Stat(name); return err == nil })
 	get(t, s.URL(), "x", "/b/a%0Ab?versionId=7&AWSAccessKeyId=alice&Expires=9999999999&Signature=hunter2&X-Amz-Security-%54oken=hunter2",
 		"X-Forwarded-For: 198.51.100.7", "User-Agent: \u009b2J\u202e")
-	ok(t, s.Close())
+	testkit.Check(t, s.Close())
 
 	line, err := os.ReadFile(name)
-	ok(t, err)
+	testkit.Check(t, err)
 	var e accessEntry
-	ok(t, json.Unmarshal(line, &e))
+	testkit.Check(t, json.Unmarshal(line, &e))
 	if strings.Contains(string(line), "hunter2") || !strings.HasPrefix(e.Query, "versionId=7&") ||
 		e.Client != "198.51.100.7" || e.AccessKey != "alice" || e.Path != "/b/a%0Ab" || e.Status != http.StatusOK || e.Sent != 4 {
 		t.Error(string(line))
@@ -276,7 +269,7 @@ func TestAccessLogAndMetrics(t *testing.T) {
 		t.Errorf("controls are logged as %+q", line)
 	}
 	families, err := registry.Gather()
-	ok(t, err)
+	testkit.Check(t, err)
 	counts := map[string]float64{}
 	for _, family := range families {
 		counts[family.GetName()] = family.Metric[0].GetCounter().GetValue()
@@ -293,14 +286,14 @@ func TestARenewedCertificateIsPickedUp(t *testing.T) {
 	certFile, keyFile := filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
 	replace := func(from, to string) {
 		data, err := os.ReadFile(from)
-		ok(t, errors.Join(err, os.WriteFile(to, data, 0o600)))
+		testkit.Check(t, errors.Join(err, os.WriteFile(to, data, 0o600)))
 	}
 	replace(oldCert, certFile)
 	replace(oldKey, keyFile)
 	s := start(t, says("s3"), func(c *config.Config, _ *Options) { c.TLSCert, c.TLSKey = certFile, keyFile })
 	serves := func(cert string) bool {
 		trust, err := ClientTLS(cert)
-		ok(t, err)
+		testkit.Check(t, err)
 		conn, err := tls.Dial("tcp", strings.TrimPrefix(s.URL(), "https://"), trust)
 		if err == nil {
 			_ = conn.Close()

@@ -19,22 +19,15 @@ import (
 
 const dir = "/g"
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func options(t testing.TB, fsys disk.FS) journal.Options {
 	return journal.Options{FS: fsys, Dir: dir, SegmentSize: 1 << 10, Logger: testkit.Logger(t)}
 }
 
 func create(t testing.TB) (*disktest.FS, *journal.Journal) {
 	fsys := disktest.New()
-	must(t, errors.Join(disk.MakeDir(fsys, dir), journal.Create(fsys, dir)))
+	testkit.Check(t, errors.Join(disk.MakeDir(fsys, dir), journal.Create(fsys, dir)))
 	j, err := journal.Open(options(t, fsys))
-	must(t, err)
+	testkit.Check(t, err)
 	return fsys, j
 }
 
@@ -46,7 +39,7 @@ func entry(txid, term uint64, size int) journal.Entry {
 func filled(t testing.TB) (*disktest.FS, *journal.Journal) {
 	fsys, j := create(t)
 	for txid := uint64(1); txid <= 30; txid++ {
-		must(t, j.Append([]journal.Entry{entry(txid, 1+txid/8, 160)}, txid))
+		testkit.Check(t, j.Append([]journal.Entry{entry(txid, 1+txid/8, 160)}, txid))
 	}
 	return fsys, j
 }
@@ -109,7 +102,7 @@ func (h *history) step(j *journal.Journal) error {
 // Append kept, followed by a prefix of what that brought.
 func (h *history) check(t *testing.T, j *journal.Journal) {
 	got, err := readAll(j)
-	must(t, err)
+	testkit.Check(t, err)
 	agreed := 0
 	for agreed < min(len(h.acked), len(h.next)) && same(h.acked[agreed], h.next[agreed]) {
 		agreed++
@@ -158,12 +151,12 @@ func TestPowerCutsLoseNothingAcknowledged(t *testing.T) {
 
 func TestEveryFlippedByteIsNamed(t *testing.T) {
 	sound, j := filled(t)
-	must(t, j.Close())
+	testkit.Check(t, j.Close())
 	segments := j.Segments()
 	for _, s := range []journal.Segment{segments[1], segments[len(segments)-1]} {
 		for offset := range s.Size {
 			fsys := sound.Crash(nil)
-			must(t, fsys.Flip(filepath.Join(dir, s.Name), offset))
+			testkit.Check(t, fsys.Flip(filepath.Join(dir, s.Name), offset))
 			j, err := journal.Open(options(t, fsys))
 			if err == nil {
 				if _, err = readAll(j); err == nil || j.Verify(s.First) == nil {
@@ -181,7 +174,7 @@ func TestEveryFlippedByteIsNamed(t *testing.T) {
 func TestALaterBatchShowsDamageAfterAKill(t *testing.T) {
 	fsys, j := filled(t)
 	last := j.Segments()[5]
-	must(t, fsys.Flip(filepath.Join(dir, last.Name), last.Size-300))
+	testkit.Check(t, fsys.Flip(filepath.Join(dir, last.Name), last.Size-300))
 	if _, err := journal.Open(options(t, fsys)); !errors.Is(err, disk.ErrDamaged) || !strings.Contains(err.Error(), "txid 29") {
 		t.Errorf("got %v, want damage at txid 29", err)
 	}
@@ -191,7 +184,7 @@ func TestEveryMissingSegmentIsNamed(t *testing.T) {
 	killed, j := filled(t)
 	for _, s := range j.Segments() {
 		fsys := killed.Crash(nil)
-		must(t, fsys.Remove(filepath.Join(dir, s.Name)))
+		testkit.Check(t, fsys.Remove(filepath.Join(dir, s.Name)))
 		_, err := journal.Open(options(t, fsys))
 		if gap, ok := errors.AsType[*journal.GapError](err); !ok || gap.Txid != s.First {
 			t.Errorf("without %s: %v", s.Name, err)
@@ -201,17 +194,17 @@ func TestEveryMissingSegmentIsNamed(t *testing.T) {
 
 func content(t testing.TB, fsys disk.FS, s journal.Segment) []byte {
 	data, err := disk.ReadFile(fsys, filepath.Join(dir, s.Name))
-	must(t, err)
+	testkit.Check(t, err)
 	return data
 }
 
 func TestATornCopyOfASegmentIsNotTakenForRecords(t *testing.T) {
 	fsys, j := filled(t)
-	must(t, j.Roll())
-	must(t, j.Append([]journal.Entry{entry(31, 5, 10)}, 31))
+	testkit.Check(t, j.Roll())
+	testkit.Check(t, j.Append([]journal.Entry{entry(31, 5, 10)}, 31))
 	last := j.Segments()[6]
-	must(t, j.Append([]journal.Entry{{Txid: 32, Term: 5, Kind: journal.KindData, Data: content(t, fsys, last)}}, 31))
-	must(t, fsys.Flip(filepath.Join(dir, last.Name), last.Size+1))
+	testkit.Check(t, j.Append([]journal.Entry{{Txid: 32, Term: 5, Kind: journal.KindData, Data: content(t, fsys, last)}}, 31))
+	testkit.Check(t, fsys.Flip(filepath.Join(dir, last.Name), last.Size+1))
 	j, err := journal.Open(options(t, fsys))
 	if err != nil || j.Last() != 31 {
 		t.Fatalf("got %v, want the tail cut after txid 31", err)
@@ -227,7 +220,7 @@ func TestARollIsDurableBeforeItsEntriesAre(t *testing.T) {
 		}
 		return nil
 	})
-	must(t, j.Append([]journal.Entry{entry(31, 5, 10)}, 30))
+	testkit.Check(t, j.Append([]journal.Entry{entry(31, 5, 10)}, 30))
 	want := []string{"sync edits_31.tmp", "rename edits_31", "sync g", "sync seen_txid.tmp", "rename seen_txid", "sync g", "sync edits_31"}
 	if !slices.Equal(ops, want) {
 		t.Errorf("got  %q\nwant %q", ops, want)
@@ -253,11 +246,11 @@ func FuzzSegment(f *testing.F) {
 	sound, j := filled(f)
 	last := j.Segments()[5]
 	written, err := readAll(j)
-	must(f, err)
+	testkit.Check(f, err)
 	f.Add(content(f, sound, last))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		fsys := sound.Crash(nil)
-		must(t, disk.WriteFile(fsys, filepath.Join(dir, last.Name), data))
+		testkit.Check(t, disk.WriteFile(fsys, filepath.Join(dir, last.Name), data))
 		j, err := journal.Open(options(t, fsys))
 		if err != nil {
 			if !errors.Is(err, disk.ErrDamaged) {
@@ -276,18 +269,18 @@ func BenchmarkAppend(b *testing.B) {
 	for _, batch := range []int{1, 32} {
 		b.Run(fmt.Sprintf("%d of 4KiB", batch), func(b *testing.B) {
 			o := journal.Options{FS: disk.OS(), Dir: b.TempDir(), SegmentSize: 64 << 20}
-			must(b, journal.Create(o.FS, o.Dir))
+			testkit.Check(b, journal.Create(o.FS, o.Dir))
 			j, err := journal.Open(o)
-			must(b, err)
+			testkit.Check(b, err)
 			entries := slices.Repeat([]journal.Entry{entry(0, 1, 4<<10)}, batch)
 			b.SetBytes(int64(batch) << 12)
 			for b.Loop() {
 				for i := range entries {
 					entries[i].Txid = j.Last() + uint64(i+1)
 				}
-				must(b, j.Append(entries, j.Last()))
+				testkit.Check(b, j.Append(entries, j.Last()))
 			}
-			must(b, j.Close())
+			testkit.Check(b, j.Close())
 		})
 	}
 }

@@ -35,20 +35,13 @@ func config(fsys disk.FS, net *transport.Transport, log *slog.Logger) replica.Co
 
 func alone(t *testing.T) *transport.Transport { return transporttest.New(t, 1).Transport(1) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func start(t *testing.T, fsys disk.FS, net *transport.Transport) *replica.Host {
 	t.Helper()
 	cfg := config(fsys, net, testkit.Logger(t))
 	cfg.Failed = func(err error) { t.Error(err) }
 	h, err := replica.Open(cfg)
-	must(t, err)
-	t.Cleanup(func() { must(t, h.Close()) })
+	testkit.Check(t, err)
+	t.Cleanup(func() { testkit.Check(t, h.Close()) })
 	return h
 }
 
@@ -91,19 +84,19 @@ func expectFacts(t *testing.T, h *replica.Host, n int) {
 func withTwoImages(t *testing.T, trim bool) (*disktest.FS, []image.Info) {
 	fsys := disktest.New()
 	h := start(t, fsys, alone(t))
-	must(t, h.Found(name))
+	testkit.Check(t, h.Found(name))
 	for i := range 3 {
 		if i > 0 {
 			_, err := h.Get(name).SaveImage()
-			must(t, err)
+			testkit.Check(t, err)
 		}
 		write(t, 30*i, 30*i+30, h)
 	}
 	if trim {
-		must(t, h.Get(name).Trim(1000))
+		testkit.Check(t, h.Get(name).Trim(1000))
 	}
 	images := h.Get(name).Images()
-	must(t, h.Close())
+	testkit.Check(t, h.Close())
 	return fsys.Crash(nil), images
 }
 
@@ -111,12 +104,12 @@ func TestStartsFromWhateverIsSound(t *testing.T) {
 	for damaged := range 3 {
 		t.Run(fmt.Sprintf("no state and %d damaged images", damaged), func(t *testing.T) {
 			fsys, images := withTwoImages(t, damaged < 2)
-			must(t, fsys.RemoveAll(filepath.Join(dir, replica.StateDir)))
+			testkit.Check(t, fsys.RemoveAll(filepath.Join(dir, replica.StateDir)))
 			for _, im := range images[2-damaged:] {
 				m, err := image.ReadManifest(fsys, filepath.Join(dir, image.Name(im.Txid)))
-				must(t, err)
+				testkit.Check(t, err)
 				table := m.Files[slices.IndexFunc(m.Files, image.File.Immutable)]
-				must(t, fsys.Flip(filepath.Join(dir, image.Name(im.Txid), table.Name), 10))
+				testkit.Check(t, fsys.Flip(filepath.Join(dir, image.Name(im.Txid), table.Name), 10))
 			}
 			expectFacts(t, start(t, fsys, alone(t)), 90)
 		})
@@ -126,7 +119,7 @@ func TestStartsFromWhateverIsSound(t *testing.T) {
 func TestNamesTheTxidWhenNothingReachesTheJournal(t *testing.T) {
 	fsys, images := withTwoImages(t, true)
 	for _, gone := range []string{replica.StateDir, image.Name(images[0].Txid), image.Name(images[1].Txid)} {
-		must(t, fsys.RemoveAll(filepath.Join(dir, gone)))
+		testkit.Check(t, fsys.RemoveAll(filepath.Join(dir, gone)))
 	}
 	_, err := replica.Open(config(fsys, alone(t), testkit.Logger(t)))
 	if gap, ok := errors.AsType[*journal.GapError](err); !ok || gap.Txid != 1 {
@@ -139,9 +132,9 @@ func TestTxidAtFindsEveryMoment(t *testing.T) {
 	cfg := config(disktest.New(), alone(t), testkit.Logger(t))
 	cfg.Now = func() time.Time { return now }
 	h, err := replica.Open(cfg)
-	must(t, err)
-	defer func() { must(t, h.Close()) }()
-	must(t, h.Found(name))
+	testkit.Check(t, err)
+	defer func() { testkit.Check(t, h.Close()) }()
+	testkit.Check(t, h.Found(name))
 	r, txids := h.Get(name), map[time.Time]uint64{}
 	for i := range 60 {
 		now = now.Add(time.Second)
@@ -149,8 +142,8 @@ func TestTxidAtFindsEveryMoment(t *testing.T) {
 		txids[now] = r.Applied()
 	}
 	_, err = r.SaveImage()
-	must(t, err)
-	must(t, r.Trim(30))
+	testkit.Check(t, err)
+	testkit.Check(t, r.Trim(30))
 	for at, want := range txids {
 		got, err := r.TxidAt(at)
 		if want < r.First() && errors.Is(err, replica.ErrTrimmed) {
@@ -171,15 +164,15 @@ func TestCopiesCarryHistoryToNewAndLaggingReplicas(t *testing.T) {
 	for i, node := range cluster.Nodes {
 		hosts = append(hosts, start(t, disks[i], cluster.Transport(node)))
 	}
-	must(t, hosts[0].Found(name))
+	testkit.Check(t, hosts[0].Found(name))
 	write(t, 0, 40, hosts...)
 	leader := hosts[0].Get(name)
 	want := group.Members{Voters: []ids.Replica{leader.Status().Self}}
 	for _, h := range hosts[1:] {
-		must(t, h.Fetch(ctx, name, cluster.Nodes[0]))
+		testkit.Check(t, h.Fetch(ctx, name, cluster.Nodes[0]))
 		want.Voters = append(want.Voters, h.Get(name).Status().Self)
 	}
-	must(t, leader.Reconfigure(ctx, leader.Status().Members, want))
+	testkit.Check(t, leader.Reconfigure(ctx, leader.Status().Members, want))
 	expectFacts(t, hosts[2], 40)
 	if first := hosts[2].Get(name).First(); first != 1 {
 		t.Errorf("the copy's history starts at %d", first)
@@ -187,15 +180,15 @@ func TestCopiesCarryHistoryToNewAndLaggingReplicas(t *testing.T) {
 
 	lagging := hosts[2].Get(name)
 	cluster.Stop(cluster.Nodes[2])
-	must(t, hosts[2].Close())
+	testkit.Check(t, hosts[2].Close())
 	write(t, 40, 120, hosts[:2]...)
 	for _, h := range hosts[:2] {
 		expectFacts(t, h, 120)
 		r := h.Get(name)
 		_, err := r.SaveImage()
-		must(t, err)
+		testkit.Check(t, err)
 		testkit.Eventually(t, "the end of the hold", func() bool { return r.RemoveImage(r.Images()[0].Txid) == nil || len(r.Images()) == 1 })
-		must(t, r.Trim(r.Applied()))
+		testkit.Check(t, r.Trim(r.Applied()))
 		if r.First() <= lagging.Applied()+1 {
 			t.Fatalf("the journal still starts at %d", r.First())
 		}
@@ -210,14 +203,14 @@ func TestCopiesCarryHistoryToNewAndLaggingReplicas(t *testing.T) {
 func TestGoingAloneRecordsWhatWasNotKnownToBeCommitted(t *testing.T) {
 	fsys, _ := withTwoImages(t, false)
 	j, err := journal.Open(journal.Options{FS: fsys, Dir: dir, SegmentSize: 1 << 20, Logger: testkit.Logger(t)})
-	must(t, err)
+	testkit.Check(t, err)
 	last := j.Last()
 	term, err := j.Term(last)
-	must(t, err)
-	must(t, j.Append([]journal.Entry{{Txid: last + 1, Term: term, Kind: journal.KindData}, {Txid: last + 2, Term: term, Kind: journal.KindData}}, last))
-	must(t, j.Close())
+	testkit.Check(t, err)
+	testkit.Check(t, j.Append([]journal.Entry{{Txid: last + 1, Term: term, Kind: journal.KindData}, {Txid: last + 2, Term: term, Kind: journal.KindData}}, last))
+	testkit.Check(t, j.Close())
 	for range 2 { // as after a recovery that was cut short
-		must(t, replica.GoAlone(fsys, dir, 1, testkit.Logger(t)))
+		testkit.Check(t, replica.GoAlone(fsys, dir, 1, testkit.Logger(t)))
 	}
 	h := start(t, fsys, alone(t))
 	expectFacts(t, h, 90)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/sigv4"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 type closingHash struct{ hash.Hash }
@@ -119,7 +120,7 @@ func TestBodiesCutAnywhereAreRefused(t *testing.T) {
 		r := arrive(t, wire)
 		r.Body = io.NopCloser(iotest.OneByteReader(r.Body))
 		_, err := receive(sigv4.NewVerifier(time.Now), r)
-		must(t, err)
+		testkit.Check(t, err)
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/sigv4"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 var awkwardKeys = []string{"plain", "a b+c", "a//b/../c/", "%2F%", "ü/日本語", "~!@#$&*()=:;,?'\"[]"}
@@ -61,7 +62,7 @@ func newServer(t *testing.T, secure bool) *server {
 func (s *server) proved(t *testing.T, key string, content []byte) exchange {
 	t.Helper()
 	e := <-s.last
-	must(t, e.err)
+	testkit.Check(t, e.err)
 	if e.signature.AccessKey != accessKey || !strings.HasSuffix(e.path, "/"+key) || !bytes.Equal(e.content, content) {
 		t.Fatalf("%q put %d bytes at %q; want %d bytes at %q", e.signature.AccessKey, len(e.content), e.path, len(content), key)
 	}
@@ -71,8 +72,8 @@ func (s *server) proved(t *testing.T, key string, content []byte) exchange {
 func (s *server) send(t *testing.T, r *http.Request) {
 	t.Helper()
 	reply, err := s.client.Do(r)
-	must(t, err)
-	must(t, reply.Body.Close())
+	testkit.Check(t, err)
+	testkit.Check(t, reply.Body.Close())
 }
 
 func TestAWSSDK(t *testing.T) {
@@ -91,14 +92,14 @@ func TestAWSSDK(t *testing.T) {
 				Bucket: new("bucket"), Key: &key, Body: bytes.NewReader(content),
 				Metadata: map[string]string{"note": "runs   of  spaces", "odd_name": "x"},
 			})
-			must(t, err)
+			testkit.Check(t, err)
 			if e := s.proved(t, key, content); secure && i > 0 && e.body.Trailer("X-Amz-Checksum-Crc32") == "" {
 				t.Errorf("no trailer came with %s", e.payload)
 			}
 
 			presigned, err := s3.NewPresignClient(client).PresignGetObject(t.Context(),
 				&s3.GetObjectInput{Bucket: new("bucket"), Key: &key, ResponseContentDisposition: &key})
-			must(t, err)
+			testkit.Check(t, err)
 			r := newRequest(t, presigned.Method, presigned.URL, nil)
 			r.Header = presigned.SignedHeader
 			s.send(t, r)
@@ -128,18 +129,18 @@ func TestMinioGo(t *testing.T) {
 					Creds: c.creds, Region: "us-east-1", Transport: s.client.Transport, BucketLookup: lookup,
 					TrailingHeaders: c.options.Checksum.IsSet(),
 				})
-				must(t, err)
+				testkit.Check(t, err)
 				for i, key := range awkwardKeys {
 					content := bytes.Repeat([]byte("0123456789"), i*10_000)
 					_, err := client.PutObject(t.Context(), "bucket", key, bytes.NewReader(content), int64(len(content)), c.options)
-					must(t, err)
+					testkit.Check(t, err)
 					if e := s.proved(t, key, content); i > 0 && e.payload != c.payload {
 						t.Errorf("the client sent %q, so %q is untested", e.payload, c.payload)
 					}
 
 					presigned, err := client.PresignedGetObject(t.Context(), "bucket", key, time.Hour,
 						url.Values{"response-content-type": {"text/plain; a=b"}})
-					must(t, err)
+					testkit.Check(t, err)
 					s.send(t, newRequest(t, http.MethodGet, presigned.String(), nil))
 					s.proved(t, key, nil)
 				}
@@ -154,13 +155,13 @@ func TestForms(t *testing.T) {
 		4: credentials.NewStaticV4(accessKey, secret, ""),
 	} {
 		client, err := minio.New("127.0.0.1", &minio.Options{Creds: creds, Region: "us-east-1"})
-		must(t, err)
+		testkit.Check(t, err)
 		policy := minio.NewPostPolicy()
-		must(t, policy.SetBucket("bucket"))
-		must(t, policy.SetKey("key"))
-		must(t, policy.SetExpires(time.Now().Add(time.Hour)))
+		testkit.Check(t, policy.SetBucket("bucket"))
+		testkit.Check(t, policy.SetKey("key"))
+		testkit.Check(t, policy.SetExpires(time.Now().Add(time.Hour)))
 		_, given, err := client.PresignedPostPolicy(t.Context(), policy)
-		must(t, err)
+		testkit.Check(t, err)
 		fields := make(map[string]string)
 		for name, value := range given {
 			fields[strings.ToLower(name)] = value

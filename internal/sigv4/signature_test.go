@@ -20,6 +20,7 @@ import (
 
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/sigv4"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 var signer = sigv4.Signer{AccessKey: accessKey, Secret: secret}
@@ -28,13 +29,13 @@ func signedPut(t testing.TB) string {
 	content := []byte("content")
 	r := newRequest(t, http.MethodPut, "http://s3.test/bucket/a%20%C3%BC~?partNumber=1&uploadId=u", content)
 	r.Header.Set("X-Amz-Meta-Note", "first")
-	must(t, signer.Sign(r, sigv4.PayloadHash(content)))
+	testkit.Check(t, signer.Sign(r, sigv4.PayloadHash(content)))
 	return wire(t, r)
 }
 
 func presignedGet(t testing.TB) string {
 	link, err := signer.Presign(newRequest(t, http.MethodGet, "http://s3.test/bucket/a(b)?versionId=v+1", nil), time.Hour)
-	must(t, err)
+	testkit.Check(t, err)
 	return wire(t, newRequest(t, http.MethodGet, link, nil))
 }
 
@@ -55,7 +56,7 @@ func presignedV2(t testing.TB, path, signedPath string) string {
 
 // signWithSDK signs the request as it is, adding no x-amz-content-sha256.
 func signWithSDK(t *testing.T, r *http.Request, payload string, at time.Time) {
-	must(t, v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true }).SignHTTP(t.Context(),
+	testkit.Check(t, v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true }).SignHTTP(t.Context(),
 		aws.Credentials{AccessKeyID: accessKey, SecretAccessKey: secret}, r, payload, "s3", "us-east-1", at))
 }
 
@@ -141,7 +142,7 @@ func TestTime(t *testing.T) {
 func TestMismatchShowsTheCanonicalRequestButNoToken(t *testing.T) {
 	r := newRequest(t, http.MethodGet, "http://s3.test/bucket/ü?X-Amz-Security-Token=t0ken", nil)
 	r.Header.Set("X-Amz-Security-Token", "t0ken")
-	must(t, signer.Sign(r, sigv4.UnsignedPayload))
+	testkit.Check(t, signer.Sign(r, sigv4.UnsignedPayload))
 	r.Host = "rewritten"
 	_, err := receive(sigv4.NewVerifier(time.Now), arrive(t, wire(t, r)))
 	text := fmt.Sprint(err)
@@ -153,7 +154,7 @@ func TestMismatchShowsTheCanonicalRequestButNoToken(t *testing.T) {
 func TestReplacedSecretStopsAtOnce(t *testing.T) {
 	verifier := sigv4.NewVerifier(time.Now)
 	got, err := receive(verifier, arrive(t, signedPut(t)))
-	must(t, err)
+	testkit.Check(t, err)
 	if err := verifier.Verify(&got.signature, "new", ""); refusal.CodeOf(err) != sigv4.SignatureDoesNotMatch {
 		t.Errorf("got %v", err)
 	}
@@ -165,7 +166,7 @@ func TestSignerAgreesWithTheSDK(t *testing.T) {
 	fixed.Now = func() time.Time { return at }
 	for _, key := range awkwardKeys {
 		ours := newRequest(t, http.MethodGet, "http://s3.test:9000/"+sigv4.EscapePath(key)+"?b=2&a&b=1&c="+url.QueryEscape(key), nil)
-		must(t, fixed.Sign(ours, sigv4.UnsignedPayload))
+		testkit.Check(t, fixed.Sign(ours, sigv4.UnsignedPayload))
 		theirs := ours.Clone(t.Context())
 		signWithSDK(t, theirs, sigv4.UnsignedPayload, at)
 		if a, b := ours.Header.Get("Authorization"), theirs.Header.Get("Authorization"); a != b {
@@ -304,7 +305,7 @@ func FuzzForm(f *testing.F) {
 
 func BenchmarkVerify(b *testing.B) {
 	get := newRequest(b, http.MethodGet, "http://s3.test/bucket/some/key/0123456789", nil)
-	must(b, signer.Sign(get, sigv4.PayloadHash(nil)))
+	testkit.Check(b, signer.Sign(get, sigv4.PayloadHash(nil)))
 	for name, wire := range map[string]string{"header": wire(b, get), "presigned": presignedGet(b), "v2": signedV2(b)} {
 		b.Run(name, func(b *testing.B) {
 			r, verifier := arrive(b, wire), sigv4.NewVerifier(time.Now)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/sigv4"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 const (
@@ -53,7 +54,7 @@ func receive(v *sigv4.Verifier, r *http.Request) (got received, err error) {
 func newRequest(t testing.TB, method, url string, body []byte) *http.Request {
 	t.Helper()
 	r, err := http.NewRequestWithContext(t.Context(), method, url, bytes.NewReader(body))
-	must(t, err)
+	testkit.Check(t, err)
 	return r
 }
 
@@ -61,7 +62,7 @@ func newRequest(t testing.TB, method, url string, body []byte) *http.Request {
 func wire(t testing.TB, r *http.Request) string {
 	t.Helper()
 	var b strings.Builder
-	must(t, r.Write(&b))
+	testkit.Check(t, r.Write(&b))
 	return b.String()
 }
 
@@ -69,7 +70,7 @@ func wire(t testing.TB, r *http.Request) string {
 func arrive(t testing.TB, wire string) *http.Request {
 	t.Helper()
 	r, err := http.ReadRequest(bufio.NewReader(strings.NewReader(wire)))
-	must(t, err)
+	testkit.Check(t, err)
 	return r
 }
 
@@ -97,11 +98,4 @@ func alter(t *testing.T, wire, from, to string) string {
 		t.Fatalf("%q is not in:\n%.1500s", from, wire)
 	}
 	return strings.Replace(wire, from, to, 1)
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
