@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -29,7 +30,7 @@ func (pebbleFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil 
 // Open checks a file of bodies, since Pebble panics at one that is missing or
 // has a damaged footer. The error must not be one that it knows as corruption.
 func (f pebbleFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
-	file, err := f.FS.Open(name, options...)
+	file, err := f.open(name, options)
 	if !strings.HasSuffix(name, ".blob") {
 		return file, err
 	}
@@ -44,6 +45,14 @@ func (f pebbleFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error)
 		err = fmt.Errorf("%s is %w: %s", name, disk.ErrDamaged, err.Error())
 	}
 	return nil, err
+}
+
+func (f pebbleFS) open(name string, options []vfs.OpenOption) (vfs.File, error) {
+	// Only the files that Pebble caches are opened so.
+	if slices.Contains(options, vfs.RandomReadsOption) {
+		return openResting(f.FS, name, options...)
+	}
+	return f.FS.Open(name, options...)
 }
 
 func (f pebbleFS) OpenDir(name string) (vfs.File, error) {

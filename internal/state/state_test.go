@@ -212,3 +212,19 @@ func BenchmarkListPage(b *testing.B) {
 		})
 	}
 }
+
+func TestAnIdleStateGivesItsDescriptorsBack(t *testing.T) {
+	t.Parallel()
+	fsys := disktest.New()
+	f := open(t, fsys, "/s")
+	before := fsys.OpenFiles()
+	body, data := &change.Body{Id: make([]byte, 16), Size: 4096}, make([]byte, 4096)
+	f.apply(&change.Change{Effects: []*change.Effect{put("key", object(1, body), nil)}, Contents: []*change.Content{{Id: body.Id, Data: data}}})
+	f.must(f.Flush())
+	testkit.Must(f.Body(body))
+	if fsys.OpenFiles() <= before {
+		t.Fatal("the body was read from no file")
+	}
+	testkit.Eventually(t, "the files to be closed", func() bool { return fsys.OpenFiles() == before })
+	f.must(f.Verify())
+}

@@ -154,10 +154,8 @@ func TestManyConnectionsLeaveNothingBehind(t *testing.T) {
 	defer func() {
 		t.Logf("%d served and %d slowed down; before %+v, peak %+v, after %+v", served.Load(), slowed.Load(), before, peak, after)
 	}()
-	// The states now have files, which they keep open, and a few workers for them.
-	const spareGoroutines, spareFiles = 20, 100
 	testkit.Eventually(t, "goroutines and files to be given back", func() bool {
 		after = footprintOf(t, watcher, p)
-		return after.goroutines <= before.goroutines+spareGoroutines && after.files <= before.files+spareFiles
+		return after.goroutines <= before.goroutines && after.files <= before.files
 	})
 }

@@ -89,6 +89,13 @@ func New() *FS { return &FS{mem: vfs.NewCrashableMem(), files: map[*file]bool{}}
 // SetHook replaces the hook. Nil removes it.
 func (f *FS) SetHook(hook Hook) { f.hook.Store(&hook) }
 
+// OpenFiles counts the files and directories that are open.
+func (f *FS) OpenFiles() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return len(f.files)
+}
+
 // Crash returns what a power cut at this moment would leave, with the same
 // capacity but no hook and no locks. A nil rng keeps only what was synced. The
 // receiver goes on working, so that its users can be closed in peace; whatever

@@ -1,0 +1,61 @@
+package state
+
+import (
+	"io/fs"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/disk"
+	"github.com/tarn-store/tarn/internal/disk/disktest"
+	"github.com/tarn-store/tarn/internal/testkit"
+)
+
+func TestAFileHoldsADescriptorOnlyWhileItIsRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys := disktest.New()
+		testkit.Check(t, disk.WriteFile(fsys, "/table", []byte("abc")))
+		var opens atomic.Int64
+		var failing atomic.Bool
+		fsys.SetHook(func(op disktest.Op, _ string) error {
+			if op == disktest.OpOpen && opens.Add(1) > 0 && failing.Load() {
+				return syscall.EMFILE
+			}
+			return nil
+		})
+		f := testkit.Must(openResting(fsys, "/table"))
+		read := func() error {
+			got := make([]byte, 2)
+			_, err := f.ReadAt(got, 1)
+			if err == nil && string(got) != "bc" {
+				t.Fatalf("read %q", got)
+			}
+			return err
+		}
+		expect := func(when string, wantOpens int64, wantHeld int) {
+			t.Helper()
+			if synctest.Wait(); opens.Load() != wantOpens || fsys.OpenFiles() != wantHeld {
+				t.Fatalf("%s: opened %d times and %d held, want %d and %d", when, opens.Load(), fsys.OpenFiles(), wantOpens, wantHeld)
+			}
+		}
+		for range 10 {
+			testkit.Check(t, read())
+			time.Sleep(restAfter - time.Second)
+		}
+		expect("in demand", 1, 1)
+		time.Sleep(2 * restAfter)
+		expect("unread", 1, 0)
+
+		failing.Store(true)
+		testkit.Refused(t, read(), syscall.EMFILE.Error())
+		failing.Store(false)
+		testkit.Check(t, read())
+		expect("read again", 3, 1)
+
+		testkit.Check(t, f.Close())
+		testkit.Refused(t, read(), fs.ErrClosed.Error())
+		expect("closed", 3, 0)
+	})
+}
