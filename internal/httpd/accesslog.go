@@ -75,12 +75,12 @@ func openAppend(name string) (*os.File, error) {
 }
 
 func (l *accessLog) record(x *exchange, elapsed time.Duration) {
-	r := &x.request
+	r := x.request
 	client, _, _ := net.SplitHostPort(r.RemoteAddr)
 	entry := accessEntry{
 		Time: x.start.UTC(), Client: client, AccessKey: clip(claimedKey(r)),
 		Method: clip(r.Method), Host: clip(r.Host), Path: clip(r.URL.EscapedPath()), Query: clip(redactQuery(r.URL.RawQuery)),
-		Status: x.status, Aborted: !x.finished, Received: x.body.received.Load(), Sent: x.sent, Seconds: elapsed.Seconds(),
+		Status: x.status(), Aborted: !x.finished, Received: x.Received(), Sent: x.Sent(), Seconds: elapsed.Seconds(),
 		RequestID: requestID(x.Header()), UserAgent: clip(r.UserAgent()),
 	}
 	select {

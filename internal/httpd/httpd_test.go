@@ -151,7 +151,7 @@ func TestStalledClientsAreCutOff(t *testing.T) {
 			t.Errorf("%q ended with %v", request, err)
 		}
 	}
-	// No handler reads these bodies, but net/http does.
+	// No handler reads these bodies, but the server does.
 	for _, line := range []string{"POST /_tarn/node", "OPTIONS *"} {
 		if _, err := io.ReadAll(send(t, s.URL(), line+" HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n")); err != nil {
 			t.Errorf("%s was not hung up on: %v", line, err)

@@ -51,16 +51,16 @@ func newMetrics(registry prometheus.Registerer, s *Server) (*metrics, error) {
 	}
 	return m, errors.Join(
 		registry.Register(m.requests), registry.Register(m.received), registry.Register(m.sent), registry.Register(m.seconds),
-		registry.Register(gauge("tarn_http_connections", "Open connections.", s.connections.Load)),
+		registry.Register(gauge("tarn_http_connections", "Open connections.", s.http.Connections)),
 		registry.Register(gauge("tarn_http_requests_in_flight", "Requests being answered.", s.requests.Load)),
 	)
 }
 
 func (m *metrics) observe(x *exchange, elapsed time.Duration) {
-	s := m.seriesOf(requestKind{x.api, methodLabel(x.request.Method), x.status})
+	s := m.seriesOf(requestKind{x.api, methodLabel(x.request.Method), x.status()})
 	s.requests.Inc()
-	s.received.Add(float64(x.body.received.Load()))
-	s.sent.Add(float64(x.sent))
+	s.received.Add(float64(x.Received()))
+	s.sent.Add(float64(x.Sent()))
 	if x.stopStream == nil {
 		s.seconds.Observe(elapsed.Seconds())
 	}

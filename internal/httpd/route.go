@@ -1,13 +1,12 @@
 package httpd
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"net/http"
 	"strings"
-	"time"
 
+	"github.com/tarn-store/tarn/internal/httpd/http1"
 	"github.com/tarn-store/tarn/internal/refusal"
 )
 
@@ -72,27 +71,26 @@ func (s *Server) namesBucket(host string) bool {
 	return below
 }
 
-func (s *Server) serve(p *port, w http.ResponseWriter, r *http.Request) {
+func (s *Server) serve(p *port, reply *http1.Reply, r *http.Request) {
 	api := s.classify(r)
 	if !p.s3 && api == apiS3 {
 		api = apiAdmin
 	}
 	if api == apiNode && p.tarn {
-		s.serveNode(w, r)
+		s.handlers.Node.ServeHTTP(reply, r)
 		return
 	}
 	s.requests.Add(1)
 	defer s.requests.Add(-1)
-	x := s.begin(api, w, r)
-	defer x.end()
-	w, r = x, &x.request
+	w := s.begin(api, reply, r)
+	defer w.end()
 
 	switch {
 	case api != apiS3 && api != apiHealth && !p.tarn:
 		refuse(w, api, http.StatusNotFound, refusal.NotFound, "this port serves only S3 and health: use the address in --admin-listen")
 	case s.draining.Err() != nil:
 		refuse(w, api, http.StatusServiceUnavailable, refusal.ServiceUnavailable, "the node is stopping")
-	case api != apiHealth && s.connections.Load() > int64(s.config.MaxConnections):
+	case api != apiHealth && s.http.Connections() > int64(s.config.MaxConnections):
 		refuse(w, api, http.StatusServiceUnavailable, refusal.SlowDown, "the node has too many connections")
 	case p.tarn && s.handlers.Console != nil && s.isBrowserAtRoot(r):
 		http.Redirect(w, r, "/_tarn/console/", http.StatusTemporaryRedirect)
@@ -103,26 +101,7 @@ func (s *Server) serve(p *port, w http.ResponseWriter, r *http.Request) {
 	default:
 		s.handlers.Admin.ServeHTTP(w, r)
 	}
-	x.finished = true
-}
-
-func (s *Server) serveNode(w http.ResponseWriter, r *http.Request) {
-	s.nodeCalls.Add(1)
-	defer s.nodeCalls.Add(-1)
-	// Anyone can get this far. A node's connection is hijacked, which clears these.
-	control, deadline := http.NewResponseController(w), time.Now().Add(s.stall)
-	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // They fail only if the I/O will.
-	if s.running.Err() != nil {
-		refuse(w, apiNode, http.StatusServiceUnavailable, refusal.ServiceUnavailable, "the node is stopping")
-		return
-	}
-	defer hangUpAfter(s.running, r)()
-	s.handlers.Node.ServeHTTP(w, r)
-}
-
-// hangUpAfter cancels a request's context when ctx ends, until stop is called.
-func hangUpAfter(ctx context.Context, r *http.Request) (stop func() bool) {
-	return context.AfterFunc(ctx, r.Context().Value(hangUpKey{}).(context.CancelFunc))
+	w.finished = true
 }
 
 func (s *Server) isBrowserAtRoot(r *http.Request) bool {

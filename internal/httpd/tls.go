@@ -1,13 +1,11 @@
 package httpd
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
@@ -92,17 +90,4 @@ func (c *certificate) read() (renewed bool, err error) {
 	}
 	c.current, c.pem = &pair, cert+key
 	return true, nil
-}
-
-// serverLog passes on what net/http logs. Anyone who can connect can fail a
-// handshake, so that is only for debugging.
-type serverLog struct{ slog.Handler }
-
-func (l serverLog) Handle(ctx context.Context, r slog.Record) error {
-	if strings.Contains(r.Message, "TLS handshake error") {
-		if r.Level = slog.LevelDebug; !l.Enabled(ctx, r.Level) {
-			return nil
-		}
-	}
-	return l.Handler.Handle(ctx, r)
 }

@@ -90,7 +90,7 @@ func New(cfg Config) *Handler {
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// net/http sends this only for a body. Without it, botocore takes the status
+	// The server sends this only for a body. Without it, botocore takes the status
 	// of this reply for that of the next one on the connection, and hangs.
 	if r.ContentLength == 0 && r.ProtoAtLeast(1, 1) && len(r.Header["Expect"]) > 0 {
 		w.WriteHeader(http.StatusContinue)

@@ -7,12 +7,11 @@ import (
 	"time"
 
 	"github.com/tarn-store/tarn/internal/refusal"
-	"github.com/tarn-store/tarn/internal/s3api/cork"
 	"github.com/tarn-store/tarn/internal/s3api/limit"
 	"github.com/tarn-store/tarn/internal/s3api/s3xml"
 )
 
-// set sets a reply header under exactly that spelling. The names that net/http
+// set sets a reply header under exactly that spelling. The names that the server
 // looks for itself must be canonical.
 func (c *call) set(name, value string) {
 	c.values = append(c.values, value)
@@ -49,9 +48,6 @@ func (c *call) send(status int, data []byte) error {
 	c.setInt("Content-Length", int64(len(data)))
 	if err := c.reply(status); err != nil || c.r.Method == http.MethodHead {
 		return err
-	}
-	if c.r.ProtoMajor == 1 {
-		cork.Expect(c.ctx, len(data))
 	}
 	return c.write(data)
 }

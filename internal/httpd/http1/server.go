@@ -1,0 +1,121 @@
+// Package http1 serves HTTP/1.1 connections to net/http's handlers.
+//
+// Requests are parsed by net/http, so what counts as one is decided there. Only
+// the loop around the parser is ours, since http.Server's costs a sixth of a
+// small S3 request: for each one it starts a goroutine to notice a hang-up,
+// moves several timers, and sends a reply of over 4 KiB in two writes. The tests
+// hold this server's answers against that one's.
+//
+// A transfer may take any time, but no read or write waits for ever. There are
+// no trailers in replies, and no keep-alive for HTTP/1.0.
+package http1
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// acceptPause is the wait for descriptors or memory to come free.
+const acceptPause = 50 * time.Millisecond
+
+// Handler answers a request as an http.Handler does, and may alter it.
+type Handler func(*Reply, *http.Request)
+
+// Config is a server's bounds. All but TLS are required.
+type Config struct {
+	TLS *tls.Config
+	// MaxConnections are kept, and any more closed unread.
+	MaxConnections int64
+	// MaxHeaderBytes includes the request line.
+	MaxHeaderBytes int
+	// HeaderTimeout is for all of a handshake or a header, IdleTimeout for the
+	// wait between requests, and StallTimeout for any progress of a body.
+	HeaderTimeout, IdleTimeout, StallTimeout time.Duration
+	Logger                                   *slog.Logger
+}
+
+// Server serves any number of listeners.
+type Server struct {
+	cfg     Config
+	count   atomic.Int64
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	conns   map[*conn]struct{}
+	closing context.Context
+	close   context.CancelFunc
+}
+
+// New returns a server.
+func New(cfg Config) *Server {
+	s := &Server{cfg: cfg, conns: map[*conn]struct{}{}}
+	s.closing, s.close = context.WithCancel(context.Background())
+	return s
+}
+
+// Connections counts those that are open and have not been hijacked.
+func (s *Server) Connections() int64 { return s.count.Load() }
+
+// Serve accepts connections until the listener is closed, and then returns nil.
+func (s *Server) Serve(l net.Listener, h Handler) error {
+	for {
+		switch raw, err := l.Accept(); {
+		case err == nil:
+			s.admit(raw, h)
+		case errors.Is(err, net.ErrClosed):
+			return nil
+		case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE), errors.Is(err, syscall.ENOBUFS), errors.Is(err, syscall.ENOMEM):
+			time.Sleep(acceptPause)
+		case !errors.Is(err, syscall.ECONNABORTED) && !errors.Is(err, syscall.ECONNRESET):
+			return err
+		}
+	}
+}
+
+func (s *Server) admit(raw net.Conn, h Handler) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closing.Err() != nil || s.count.Load() >= s.cfg.MaxConnections {
+		_ = raw.Close()
+		return
+	}
+	c := newConn(s, raw, h)
+	s.conns[c] = struct{}{}
+	s.count.Store(int64(len(s.conns)))
+	s.running.Go(c.serve)
+}
+
+func (s *Server) forget(c *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.conns, c)
+	s.count.Store(int64(len(s.conns)))
+}
+
+// Close ends idle connections at once, and the others after their reply or after
+// grace. It returns when no handler is running. Listeners are the caller's to close.
+func (s *Server) Close(grace time.Duration) {
+	s.end(func(c *conn) bool { return !c.busy.Load() })
+	defer time.AfterFunc(grace, func() { s.end(func(*conn) bool { return true }) }).Stop()
+	s.running.Wait()
+}
+
+func (s *Server) end(which func(*conn) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.close()
+	for c := range s.conns {
+		if which(c) {
+			_ = c.raw.Close() // Beneath TLS, whose farewell could block.
+			c.watcher.giveUp()
+		}
+	}
+}

@@ -1,0 +1,210 @@
+package http1_test
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tarn-store/tarn/internal/httpd/http1"
+	"github.com/tarn-store/tarn/internal/testkit"
+)
+
+func status(t *testing.T, in *bufio.Reader) int {
+	t.Helper()
+	resp := testkit.Must(http.ReadResponse(in, nil))
+	testkit.Must(io.Copy(io.Discard, resp.Body))
+	return resp.StatusCode
+}
+
+func secure(t *testing.T) func(*http1.Config) {
+	pair := testkit.Must(tls.LoadX509KeyPair(testkit.Certificate(t)))
+	return func(c *http1.Config) { c.TLS = &tls.Config{Certificates: []tls.Certificate{pair}} }
+}
+
+func TestTheLimitOnAHeaderIsExact(t *testing.T) {
+	t.Parallel()
+	_, address := ours(t, scripted, nil)
+	fits := request("GET /", "A: "+strings.Repeat("a", maxHeader-len(request("GET /", "A: "))))
+	in := bufio.NewReader(sayAll(t, address, request("GET /")+fits+strings.Replace(fits, "A: ", "A: a", 1)))
+	if got := fmt.Sprint(status(t, in), status(t, in), status(t, in)); got != "200 200 431" {
+		t.Error(got)
+	}
+}
+
+func TestWhatCannotBeServedIsRefused(t *testing.T) {
+	t.Parallel()
+	_, plain := ours(t, scripted, nil)
+	_, encrypted := ours(t, scripted, secure(t))
+	for _, c := range []struct{ address, text, want string }{
+		{plain, request("PUT /", "Expect: magic"), "417 Expectation Failed"},
+		{plain, request("PUT /", "Transfer-Encoding: gzip"), "transfer encoding"},
+		{plain, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "use HTTP/1.1"},
+		{plain, strings.Repeat("\r\n", 100) + request("GET /"), "400 Bad Request"},
+		{encrypted, request("GET /"), "use https://"},
+	} {
+		if got, _ := io.ReadAll(sayAll(t, c.address, c.text)); !strings.Contains(string(got), c.want) {
+			t.Errorf("%.40q gives %q", c.text, got)
+		}
+	}
+}
+
+func TestAClientThatTricklesIsCutOff(t *testing.T) {
+	t.Parallel()
+	const patience = 200 * time.Millisecond
+	for name, c := range map[string]struct {
+		start, drop string
+		adjust      func(*http1.Config)
+	}{
+		"silent":          {"", "", func(c *http1.Config) { c.HeaderTimeout = patience }},
+		"silent with TLS": {"", "", func(c *http1.Config) { c.HeaderTimeout, c.TLS = patience, new(tls.Config) }},
+		"idle":            {request("GET /"), "", func(c *http1.Config) { c.IdleTimeout = patience }},
+		"in a header":     {"GET / HTTP/1.1\r\nA: ", "a", func(c *http1.Config) { c.HeaderTimeout = patience }},
+		"in an unread body": {
+			request("PUT /", "Content-Length: 200000"), "a", func(c *http1.Config) { c.StallTimeout = patience },
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			_, address := ours(t, scripted, c.adjust)
+			conn := dial(t, address)
+			fmt.Fprint(conn, c.start)
+			go func() {
+				for err := error(nil); err == nil && c.drop != ""; time.Sleep(patience / 10) {
+					_, err = io.WriteString(conn, c.drop)
+				}
+			}()
+			if _, err := io.ReadAll(conn); errors.Is(err, os.ErrDeadlineExceeded) {
+				t.Error("it is still connected")
+			}
+		})
+	}
+}
+
+func TestAHangUpEndsTheRequestsContext(t *testing.T) {
+	t.Parallel()
+	entered, ended := make(chan bool), make(chan bool)
+	_, address := ours(t, func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		entered <- true
+		<-r.Context().Done()
+		ended <- true
+	}, nil)
+	for _, text := range []string{request("GET /"), sized("PUT /", 5)} {
+		conn := dial(t, address)
+		fmt.Fprint(conn, text)
+		<-entered
+		testkit.Check(t, conn.Close())
+		<-ended
+	}
+}
+
+// The requests outlast the watcher's timer, so each ends by interrupting a read.
+func TestAConnectionThatWasWatchedGoesOn(t *testing.T) {
+	t.Parallel()
+	slow := func(w http.ResponseWriter, r *http.Request) {
+		content, _ := io.ReadAll(r.Body)
+		select {
+		case <-r.Context().Done():
+			w.WriteHeader(http.StatusGone)
+		case <-time.After(250 * time.Millisecond):
+			w.WriteHeader(http.StatusOK + len(content))
+		}
+	}
+	_, plain := ours(t, slow, nil)
+	_, encrypted := ours(t, slow, secure(t))
+	for _, conn := range []net.Conn{dial(t, plain), tls.Client(dial(t, encrypted), &tls.Config{InsecureSkipVerify: true})} {
+		in := bufio.NewReader(conn)
+		fmt.Fprint(conn, sized("PUT /", 1))
+		first := status(t, in)
+		fmt.Fprint(conn, sized("PUT /", 2))
+		fmt.Fprint(conn, sized("PUT /", 3))
+		if got := fmt.Sprint(first, status(t, in), status(t, in)); got != "201 202 203" {
+			t.Errorf("%T: %s", conn, got)
+		}
+	}
+}
+
+func TestABodyThatOutlivesItsHandlerReadsNoLaterRequest(t *testing.T) {
+	t.Parallel()
+	bodies := make(chan io.Reader, 2)
+	_, address := ours(t, func(_ http.ResponseWriter, r *http.Request) { bodies <- r.Body }, nil)
+	in := bufio.NewReader(sayAll(t, address, sized("PUT /", 5)+sized("PUT /", 5)))
+	status(t, in)
+	if content, _ := io.ReadAll(<-bodies); len(content) > 0 || status(t, in) != http.StatusOK {
+		t.Errorf("it read %q", content)
+	}
+}
+
+func TestCloseLetsARequestFinishWithinItsGrace(t *testing.T) {
+	t.Parallel()
+	entered, release := make(chan bool), make(chan bool)
+	handler := func(_ http.ResponseWriter, r *http.Request) {
+		entered <- true
+		select {
+		case <-release:
+		case <-r.Context().Done():
+		}
+	}
+	s, address := ours(t, handler, nil)
+	idle, busy := dial(t, address), dial(t, address)
+	fmt.Fprint(busy, request("GET /"))
+	<-entered
+	closed := make(chan bool)
+	go func() { s.Close(time.Hour); close(closed) }()
+	testkit.Must(io.ReadAll(idle))
+	release <- true
+	if reply := testkit.Must(io.ReadAll(busy)); !bytes.HasPrefix(reply, []byte("HTTP/1.1 200")) || !bytes.Contains(reply, []byte("Connection: close")) {
+		t.Errorf("%q", reply)
+	}
+	<-closed
+
+	// With its body unread, nothing but Close can end this one.
+	s, address = ours(t, handler, nil)
+	fmt.Fprint(dial(t, address), request("PUT /", "Content-Length: 5"))
+	<-entered
+	if s.Close(0); s.Connections() != 0 {
+		t.Errorf("%d connections are left", s.Connections())
+	}
+}
+
+func TestConnectionsPastTheLimitAreClosed(t *testing.T) {
+	t.Parallel()
+	s, address := ours(t, scripted, func(c *http1.Config) { c.MaxConnections = 1 })
+	held := dial(t, address)
+	if reply, _ := io.ReadAll(sayAll(t, address, request("GET /"))); len(reply) > 0 {
+		t.Errorf("%q", reply)
+	}
+	testkit.Check(t, held.Close())
+	testkit.Eventually(t, "room again", func() bool { return s.Connections() == 0 })
+	if got := status(t, bufio.NewReader(sayAll(t, address, request("GET /")))); got != http.StatusOK {
+		t.Error(got)
+	}
+}
+
+// BenchmarkGet sets this server beside net/http's. Both include the client's work.
+func BenchmarkGet(b *testing.B) {
+	content, text := make([]byte, 4<<10), []byte(request("GET /"))
+	handler := func(w http.ResponseWriter, _ *http.Request) {
+		w.Header()["Content-Type"], w.Header()["Content-Length"] = []string{"a/b"}, []string{"4096"}
+		_, _ = w.Write(content)
+	}
+	_, here := ours(b, handler, nil)
+	for name, address := range map[string]string{"http1": here, "net/http": theirs(b, handler)} {
+		b.Run(name, func(b *testing.B) {
+			conn := dial(b, address)
+			for in := bufio.NewReaderSize(conn, 8<<10); b.Loop(); {
+				testkit.Must(conn.Write(text))
+				testkit.Must(io.Copy(io.Discard, testkit.Must(http.ReadResponse(in, nil)).Body))
+			}
+		})
+	}
+}
