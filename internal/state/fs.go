@@ -40,19 +40,27 @@ func (f pebbleFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error)
 		}
 		_ = file.Close()
 	}
+	return nil, f.asDamage(name, err)
+}
+
+func (f pebbleFS) asDamage(name string, err error) error {
 	if pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist) {
 		f.s.damaged(name, err)
-		err = fmt.Errorf("%s is %w: %s", name, disk.ErrDamaged, err.Error())
+		return fmt.Errorf("%s is %w: %s", name, disk.ErrDamaged, err.Error())
 	}
-	return nil, err
+	return err
 }
 
 func (f pebbleFS) open(name string, options []vfs.OpenOption) (vfs.File, error) {
+	file, err := f.FS.Open(name, options...)
 	// Only the files that Pebble caches are opened so.
-	if slices.Contains(options, vfs.RandomReadsOption) {
-		return openResting(f.FS, name, options...)
+	if err != nil || !slices.Contains(options, vfs.RandomReadsOption) {
+		return file, err
 	}
-	return f.FS.Open(name, options...)
+	return newResting(file, func() (disk.File, error) {
+		file, err := f.FS.Open(name, options...)
+		return file, f.asDamage(name, err)
+	}), nil
 }
 
 func (f pebbleFS) OpenDir(name string) (vfs.File, error) {

@@ -2,6 +2,7 @@ package state
 
 import (
 	"io/fs"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,31 +19,27 @@ const restAfter = 5 * time.Second
 // demand. Pebble keeps up to a thousand for each state, and closes one only to
 // make room or to delete it.
 type restingFile struct {
-	// File is as it was first opened, for the calls that fail on any read-only file.
+	// File is as it was first opened, for the calls that Pebble never makes on such a file.
 	disk.File
 	reopen func() (disk.File, error)
-
+	timer  *time.Timer
 	wanted atomic.Bool
+
 	mu     sync.RWMutex
 	open   disk.File // nil while it rests
-	timer  *time.Timer
 	closed bool
 }
 
-// openResting opens the file at once, so that one which is missing is reported.
-func openResting(fsys disk.FS, name string, options ...vfs.OpenOption) (disk.File, error) {
-	f := &restingFile{reopen: func() (disk.File, error) { return fsys.Open(name, options...) }}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if err := f.wake(); err != nil {
-		return nil, err
-	}
-	f.File = f.open
-	return f, nil
+func newResting(open disk.File, reopen func() (disk.File, error)) *restingFile {
+	f := &restingFile{File: open, open: open, reopen: reopen}
+	f.timer = time.AfterFunc(math.MaxInt64, f.rest) // It must not fire before it is stored.
+	f.timer.Reset(restAfter)
+	return f
 }
 
-// wake needs f.mu.
-func (f *restingFile) wake() (err error) {
+func (f *restingFile) wake() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	if f.closed {
 		return fs.ErrClosed
 	} else if f.open != nil {
@@ -50,19 +47,20 @@ func (f *restingFile) wake() (err error) {
 	}
 	file, err := f.reopen()
 	if err == nil {
-		f.open, f.timer = file, time.AfterFunc(restAfter, f.rest)
+		f.open = file
+		f.timer.Reset(restAfter)
 	}
 	return err
 }
 
 func (f *restingFile) rest() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	switch {
-	case f.open == nil:
-	case f.wanted.Swap(false):
+	// To wait for a slow read would hold up all the others.
+	if f.wanted.Swap(false) || !f.mu.TryLock() {
 		f.timer.Reset(restAfter)
-	default:
+		return
+	}
+	defer f.mu.Unlock()
+	if f.open != nil {
 		_ = f.open.Close() // Nothing was written, so nothing can be lost.
 		f.open = nil
 	}
@@ -70,24 +68,20 @@ func (f *restingFile) rest() {
 
 // use runs call with the file open.
 func (f *restingFile) use(call func(disk.File) error) error {
-	f.mu.RLock()
-	defer f.mu.RUnlock()
-	for f.wanted.Store(true); f.open == nil; {
+	f.wanted.Store(true)
+	for f.mu.RLock(); f.open == nil; f.mu.RLock() {
 		f.mu.RUnlock()
-		f.mu.Lock()
-		err := f.wake()
-		f.mu.Unlock()
-		f.mu.RLock()
-		if err != nil {
+		if err := f.wake(); err != nil {
 			return err
 		}
 	}
+	defer f.mu.RUnlock()
 	return call(f.open)
 }
 
 func (f *restingFile) ReadAt(p []byte, offset int64) (n int, err error) {
 	err = f.use(func(file disk.File) (err error) {
-		n, err = file.ReadAt(p, offset)
+		n, err = disk.ReadAtYielding(file, p, offset)
 		return err
 	})
 	return n, err

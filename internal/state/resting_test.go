@@ -25,7 +25,8 @@ func TestAFileHoldsADescriptorOnlyWhileItIsRead(t *testing.T) {
 			}
 			return nil
 		})
-		f := testkit.Must(openResting(fsys, "/table"))
+		open := func() (disk.File, error) { return fsys.Open("/table") }
+		f := newResting(testkit.Must(open()), open)
 		read := func() error {
 			got := make([]byte, 2)
 			_, err := f.ReadAt(got, 1)
