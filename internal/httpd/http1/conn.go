@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"runtime/debug"
@@ -23,7 +24,7 @@ const (
 	// maxBlankBytes may come before a request, since old clients end a body with a line break.
 	maxBlankBytes = 4
 	// lingerFor lets a client read its reply before the reset that unread bytes cause.
-	lingerFor = 500 * time.Millisecond
+	lingerFor = time.Second
 )
 
 // conn is one connection, and what its requests reuse.
@@ -87,13 +88,13 @@ func (c *conn) handshake() (ok bool) {
 		}
 		return false
 	}
-	c.socket.conn, c.secure = secure, new(secure.ConnectionState())
-	return true
+	c.socket.conn, c.socket.secure, c.secure = secure, true, new(secure.ConnectionState())
+	return secure.SetDeadline(time.Time{}) == nil
 }
 
 // await reports whether a request begins to arrive in time.
 func (c *conn) await(patience time.Duration) bool {
-	c.socket.allowEach(patience)
+	c.socket.allowAll(patience, c.server.cfg.MaxHeaderBytes)
 	for blank := 0; ; blank++ {
 		next, err := c.in.Peek(1)
 		if err != nil || blank == maxBlankBytes || next[0] != '\r' && next[0] != '\n' {
@@ -119,8 +120,8 @@ func (c *conn) readRequest() *http.Request {
 		c.refuse(http.StatusBadRequest, "the request line, a header or the transfer encoding is not valid HTTP/1.1")
 	case r.ProtoMajor != 1:
 		c.refuse(http.StatusHTTPVersionNotSupported, "use HTTP/1.1")
-	case r.Host == "" && r.ProtoMinor > 0 || !httpguts.ValidHostHeader(r.Host):
-		c.refuse(http.StatusBadRequest, "the Host header is missing or not valid")
+	case !httpguts.ValidHostHeader(r.Host): // Some health probes name none.
+		c.refuse(http.StatusBadRequest, "the Host header is not valid")
 	case !expectsContinue(r) && r.Header.Get("Expect") != "":
 		c.refuse(http.StatusExpectationFailed, "only 100-continue can be expected")
 	default:
@@ -154,9 +155,14 @@ func (c *conn) refuse(status int, why string) {
 	}
 }
 
-// linger comes before closing a connection on which more may be arriving.
+// linger comes before closing a connection on which more may be arriving. It
+// waits for the client to close, and takes only a little more from it.
 func (c *conn) linger() {
-	if half, ok := c.socket.conn.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
+	if half, ok := c.socket.conn.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
+		return
+	}
+	c.socket.allowAll(lingerFor, maxSkipped)
+	if _, err := io.Copy(io.Discard, &c.socket); errors.Is(err, errTooLong) {
 		_ = wake.Sleep(c.server.closing, lingerFor) // A server that closes waits for no one.
 	}
 }
@@ -169,6 +175,7 @@ func (c *conn) answer(r *http.Request) (again bool) {
 	if c.hijacked || w.finish() != nil {
 		return false
 	}
+	// A last reply has not waited for the body.
 	if !w.body.takeBack(true) {
 		c.linger()
 		return false

@@ -41,7 +41,7 @@ type Reply struct {
 func (c *conn) newReply(r *http.Request) *Reply {
 	clear(c.header)
 	w := &Reply{conn: c, request: *r.WithContext(c.watcher.begin()), headOnly: r.Method == http.MethodHead, old: r.ProtoMinor == 0}
-	w.request.RemoteAddr, w.request.TLS, w.last = c.remote, c.secure, r.Close || w.old
+	w.request.RemoteAddr, w.request.TLS, w.last = c.remote, c.secure, r.Close
 	w.body.conn, w.body.source, w.body.size = c, r.Body, r.ContentLength
 	if r.Body == http.NoBody {
 		w.body.note(io.EOF)
@@ -149,7 +149,9 @@ func (w *Reply) send(p []byte, end bool) error {
 func (w *Reply) begin(p []byte, end bool) {
 	w.begun, w.last = true, w.last || w.conn.server.closing.Err() != nil
 	// First, since a client may not read until it has written everything.
-	w.last = !w.body.takeBack(!w.last) || w.last
+	if whole := w.body.takeBack(!w.last); !whole {
+		w.last = true
+	}
 	out := &w.conn.writer
 	if len(out.held()) > 0 {
 		p = out.held()
@@ -164,12 +166,17 @@ func (w *Reply) begin(p []byte, end bool) {
 	case !w.hasContent():
 	case w.length >= 0:
 		out.field("Content-Length", strconv.FormatInt(w.length, 10))
-	case !w.headOnly && !w.old:
+	case w.headOnly:
+	case w.old:
+		w.last = true
+	default:
 		w.chunked = true
 		out.field("Transfer-Encoding", "chunked")
 	}
 	if w.last {
 		out.field("Connection", "close")
+	} else if w.old {
+		out.field("Connection", "keep-alive")
 	}
 	out.endHeader()
 }
@@ -190,7 +197,7 @@ func (w *Reply) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	w.body.takeBack(false)
 	c.watcher.reclaim()
 	c.socket.setReadDeadline(time.Time{})
-	_ = c.socket.conn.SetWriteDeadline(time.Time{}) // It fails only if a write will.
+	c.socket.clearWriteDeadline()
 	w.err, c.hijacked = http.ErrHijacked, true
 	c.server.forget(c)
 	return c.socket.conn, bufio.NewReadWriter(c.in, bufio.NewWriter(c.socket.conn)), nil

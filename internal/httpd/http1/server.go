@@ -6,8 +6,8 @@
 // moves several timers, and sends a reply of over 4 KiB in two writes. The tests
 // hold this server's answers against that one's.
 //
-// A transfer may take any time, but no read or write waits for ever. There are
-// no trailers in replies, and no keep-alive for HTTP/1.0.
+// A transfer may take any time, but no read or write waits for ever. Replies
+// have no trailers.
 package http1
 
 import (
@@ -66,13 +66,17 @@ func (s *Server) Connections() int64 { return s.count.Load() }
 
 // Serve accepts connections until the listener is closed, and then returns nil.
 func (s *Server) Serve(l net.Listener, h Handler) error {
-	for {
+	for logged := (time.Time{}); ; {
 		switch raw, err := l.Accept(); {
 		case err == nil:
 			s.admit(raw, h)
 		case errors.Is(err, net.ErrClosed):
 			return nil
 		case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE), errors.Is(err, syscall.ENOBUFS), errors.Is(err, syscall.ENOMEM):
+			if time.Since(logged) > time.Minute {
+				logged = time.Now()
+				s.cfg.Logger.Error("connections must wait: raise the limit on open files, or free memory", "error", err)
+			}
 			time.Sleep(acceptPause)
 		case !errors.Is(err, syscall.ECONNABORTED) && !errors.Is(err, syscall.ECONNRESET):
 			return err

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -86,6 +87,29 @@ func TestAClientThatTricklesIsCutOff(t *testing.T) {
 				t.Error("it is still connected")
 			}
 		})
+	}
+}
+
+// refusing fails its first calls as a process without descriptors does.
+type refusing struct {
+	net.Listener
+	times int
+}
+
+func (l *refusing) Accept() (net.Conn, error) {
+	if l.times--; l.times >= 0 {
+		return nil, syscall.EMFILE
+	}
+	return l.Listener.Accept()
+}
+
+func TestServingOutlastsALackOfDescriptors(t *testing.T) {
+	t.Parallel()
+	s, _ := ours(t, scripted, nil)
+	l := &refusing{listen(t), 2}
+	go func() { _ = s.Serve(l, func(*http1.Reply, *http.Request) {}) }()
+	if got := status(t, bufio.NewReader(sayAll(t, l.Addr().String(), request("GET /")))); got != http.StatusOK {
+		t.Error(got)
 	}
 }
 

@@ -11,11 +11,12 @@ import (
 // client is not taken for a stalled one.
 const writeStep = 256 << 10
 
-var errTooLong = errors.New("the request's header is too long")
+var errTooLong = errors.New("more came than was allowed")
 
 // socket is a connection whose reads and writes each have a deadline.
 type socket struct {
-	conn net.Conn
+	conn   net.Conn
+	secure bool
 
 	// patience is for each read, or if once is set, for all reads together. At
 	// zero, reads leave the deadline alone.
@@ -50,7 +51,7 @@ func (s *socket) setReadDeadline(at time.Time) {
 }
 
 // renew moves a deadline to patience from now, unless it is within an eighth of
-// that already. A busy connection so touches its timers once in seconds.
+// that already, which spares most small requests any work on timers.
 func renew(deadline *time.Time, patience time.Duration) (moved bool) {
 	if left := time.Until(*deadline); patience-patience/8 <= left && left <= patience {
 		return false
@@ -96,5 +97,14 @@ func (s *socket) write(before, content, after []byte) error {
 	}
 	_, err := s.vector.WriteTo(s.conn)
 	clear(s.parts[:])
+	if s.secure {
+		// A read may have to answer a change of keys, at any time.
+		s.clearWriteDeadline()
+	}
 	return err
+}
+
+func (s *socket) clearWriteDeadline() {
+	s.writeBy = time.Time{}
+	_ = s.conn.SetWriteDeadline(s.writeBy) // It fails only if a write will.
 }
