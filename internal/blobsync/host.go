@@ -72,6 +72,10 @@ type dataReplica struct{ *replica.Replica }
 func (r dataReplica) Members() group.Members { return r.Status().Members }
 
 func (r dataReplica) Introduced(from uint64) (blobs []Ref, through uint64, err error) {
+	// A run of small objects need not be read again.
+	if applied := r.Applied(); r.State().LastBlob() < from {
+		return nil, max(applied, from-1), nil
+	}
 	entries, err := r.Read(from, readBytes)
 	if err != nil {
 		return nil, 0, err

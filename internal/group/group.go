@@ -78,7 +78,8 @@ type Config struct {
 	Dir     string
 	Journal *journal.Journal
 	Machine Machine
-	// Send hands a message to the network, which may lose it. It must not block.
+	// Send hands a message to the network, which may lose it. It must not block,
+	// nor keep the message.
 	Send func(to ids.Replica, message []byte)
 	// Changed, if set, is called when the leader, term or membership has
 	// changed. It must not block.
@@ -145,6 +146,7 @@ type Group struct {
 	toWriter  queue
 	toApplier queue
 	inFlight  inFlight
+	encodings sync.Pool // of *[]byte, for messages
 
 	stopping context.Context
 	stop     context.CancelCauseFunc

@@ -90,7 +90,7 @@ func (c *trio) start(id ids.Replica, fsys *disktest.FS) *member {
 	m.Group, err = group.Start(group.Config{FS: fsys, Dir: dir, Journal: j, Machine: m.list, Tick: 10 * time.Millisecond, Logger: log,
 		Send: func(to ids.Replica, message []byte) {
 			if cut, other := ids.Node(c.isolated.Load()), c.at(to.Node()); other != nil && cut != id.Node() && cut != to.Node() {
-				other.Step(id.Node(), message)
+				other.Step(id.Node(), slices.Clone(message))
 			}
 		}})
 	c.must(err)

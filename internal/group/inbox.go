@@ -4,7 +4,6 @@ import (
 	"sync"
 
 	pb "go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/wake"
@@ -91,10 +90,11 @@ func (in *inbox) close() {
 }
 
 // Step takes a message from the network. It does not block, and drops what is
-// unreadable, is not from that node to this replica, or does not fit.
+// unreadable, is not from that node to this replica, or does not fit. It keeps
+// the message, which must not be altered afterwards.
 func (g *Group) Step(from ids.Node, message []byte) {
-	m := new(pb.Message)
-	if proto.Unmarshal(message, m) != nil || ids.Replica(m.GetTo()) != g.self || ids.Replica(m.GetFrom()).Node() != from {
+	m, err := decodeMessage(message)
+	if err != nil || ids.Replica(m.GetTo()) != g.self || ids.Replica(m.GetFrom()).Node() != from {
 		return
 	}
 	in := &g.inbox

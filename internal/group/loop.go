@@ -7,7 +7,6 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/journal"
@@ -267,12 +266,6 @@ func (l *loop) handle(rd raft.Ready, batch []*Proposal) {
 				l.raft.ReportSnapshot(m.GetTo(), raft.SnapshotFailure)
 			}
 		}
-	}
-}
-
-func (g *Group) send(m *pb.Message) {
-	if data, err := proto.Marshal(m); err == nil {
-		g.cfg.Send(ids.Replica(m.GetTo()), data)
 	}
 }
 

@@ -68,11 +68,15 @@ func (n *Node) ready(ctx context.Context) error {
 func (n *Node) afterDeclared(h http.Handler) http.Handler {
 	deadline := time.Now().Add(declarePatience)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if wait := time.Until(deadline); wait > 0 {
-			select {
-			case <-n.declared:
-			case <-time.After(wait):
-			case <-r.Context().Done():
+		select {
+		case <-n.declared: // Without the cost of a timer.
+		default:
+			if wait := time.Until(deadline); wait > 0 {
+				select {
+				case <-n.declared:
+				case <-time.After(wait):
+				case <-r.Context().Done():
+				}
 			}
 		}
 		h.ServeHTTP(w, r)

@@ -122,6 +122,9 @@ func (w *writer) entry(e journal.Entry) error {
 // change applies c, which borrows from its entry: what stays in memory is cloned.
 func (w *writer) change(c *change.Change) {
 	w.sum.Time, w.sum.Stamp = max(w.sum.Time, c.Time), max(w.sum.Stamp, c.GreatestStampTime())
+	if len(c.Blobs()) > 0 {
+		w.sum.lastBlob = w.sum.Txid
+	}
 	for _, content := range c.Contents {
 		w.set(idRow(tableContent, content.Id, nil), content.Data)
 	}

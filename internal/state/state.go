@@ -59,6 +59,8 @@ type summary struct {
 	Position
 	members []byte
 	marks   *change.Marks
+	// lastBlob is a txid after which no change has referred to a blob.
+	lastBlob uint64
 }
 
 // State is safe for concurrent use, with one caller of Apply at a time.
@@ -135,6 +137,7 @@ func (s *State) load(v View) error {
 	if _, err := v.get([]byte(keyMarks), sum.marks.UnmarshalVT); err != nil {
 		return err
 	}
+	sum.lastBlob = sum.Txid
 	s.summary.Store(sum)
 	return s.buckets.load(v)
 }
@@ -212,6 +215,9 @@ func (s *State) Applied() (txid, term uint64, members []byte) {
 	sum := s.summary.Load()
 	return sum.Txid, sum.Term, sum.members
 }
+
+// LastBlob returns a txid after which no change that is applied has referred to a blob.
+func (s *State) LastBlob() uint64 { return s.summary.Load().lastBlob }
 
 // Marks returns the group's own settings.
 func (s *State) Marks() *change.Marks { return s.summary.Load().marks }

@@ -3,6 +3,7 @@ package state_test
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"testing"
@@ -216,7 +217,9 @@ func BenchmarkListPage(b *testing.B) {
 func TestAnIdleStateGivesItsDescriptorsBack(t *testing.T) {
 	t.Parallel()
 	fsys := disktest.New()
-	f := open(t, fsys, "/s")
+	// With no room for blocks, every read goes to a file.
+	f := fixture{t, testkit.Must(state.Open(state.Options{FS: fsys, Dir: "/s", Create: true, Cache: state.NewCache(1, 1)}))}
+	defer func() { f.must(f.Close()) }()
 	before := fsys.OpenFiles()
 	body, data := &change.Body{Id: make([]byte, 16), Size: 4096}, make([]byte, 4096)
 	f.apply(&change.Change{Effects: []*change.Effect{put("key", object(1, body), nil)}, Contents: []*change.Content{{Id: body.Id, Data: data}}})
@@ -226,5 +229,27 @@ func TestAnIdleStateGivesItsDescriptorsBack(t *testing.T) {
 		t.Fatal("the body was read from no file")
 	}
 	testkit.Eventually(t, "the files to be closed", func() bool { return fsys.OpenFiles() == before })
-	f.must(f.Verify())
+
+	fsys.SetHook(func(op disktest.Op, name string) error {
+		if op == disktest.OpOpen && strings.HasSuffix(name, ".blob") {
+			return fs.ErrNotExist
+		}
+		return nil
+	})
+	if _, err := f.Body(body); !errors.Is(err, disk.ErrDamaged) || f.Damage() == 0 {
+		t.Errorf("a file that went missing meanwhile gives %v, and counts %d times as damage", err, f.Damage())
+	}
+	fsys.SetHook(nil)
+	testkit.Must(f.Body(body))
+}
+
+func TestLastBlobErrsOnlyOnTheLateSide(t *testing.T) {
+	fsys := disktest.New()
+	f := open(t, fsys, "/s")
+	want := f.apply(effects(put("large", object(1, &change.Body{Id: make([]byte, 16), Size: 1, Blob: true}), nil)))
+	last := f.apply(effects(put("empty", object(2), nil)))
+	f.must(f.Flush())
+	if got, restarted := f.LastBlob(), open(t, fsys.Crash(nil), "/s").LastBlob(); got != want || restarted != last {
+		t.Errorf("it is %d, and %d after a restart; want %d and %d", got, restarted, want, last)
+	}
 }
