@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -99,56 +98,6 @@ func (l *lab) overwrite() {
 		got := l.load(n.address, "-ops", "put", "-prefix", "same", "-n", "100000", "-d", "5m")
 		fmt.Printf("pass %d over 391 MiB: %.0f PUT/s, %.0f MiB on disk\n", pass, got["put"], diskMiB(n.data))
 	}
-}
-
-func (l *lab) idle(n *tarnNode) {
-	l.untilStores(n.address)
-	const idle = 10 * time.Second
-	time.Sleep(idle / 2)
-	cpu, written := l.cpuSeconds(n), l.written(n)
-	time.Sleep(idle)
-	fmt.Printf("idle: %.0f MiB, %.2f%% of a core, %.0f bytes written\n",
-		l.proc(n, "status", "VmRSS:")/1024, 100*(l.cpuSeconds(n)-cpu)/idle.Seconds(), l.written(n)-written)
-}
-
-// scale fills one node with ten times the objects of another, and lets them take turns.
-func (l *lab) scale() {
-	const step, rounds = 500_000, 5
-	large, small := l.tarnNode(), l.tarnNode()
-	l.idle(large)
-	objects, all := map[*tarnNode]int{}, figures{}
-	load := func(n *tarnNode, args ...string) result {
-		return l.load(n.address, append([]string{"-size", "1024", "-prefix", "same"}, args...)...)
-	}
-	grow := func(n *tarnNode, args ...string) result {
-		got := load(n, append(args, "-first", fmt.Sprint(objects[n]))...)
-		objects[n] += int(got["put"+count])
-		return got
-	}
-	for _, n := range append(slices.Repeat([]*tarnNode{large}, 10), small) {
-		got := grow(n, "-ops", "put", "-n", fmt.Sprint(step), "-d", "10m")
-		fmt.Printf("%d objects: %.0f PUT/s, peak memory %.0f MiB\n", objects[n], got["put"], l.peakMiB(n))
-	}
-	for range rounds {
-		for _, n := range []*tarnNode{small, large} {
-			fetched := l.proc(n, "io", "\nread_bytes:")
-			got := grow(n, "-ops", "put,get", "-n", "1")
-			got["fetched"] = (l.proc(n, "io", "\nread_bytes:") - fetched) / got["get"+count]
-			rest := grow(n, "-ops", "put,list", "-n", "20000")
-			got["put"], got["list"] = rest["put"], rest["list"]
-			fmt.Printf("%d objects: %.0f PUT/s, %.0f keys listed/s, %.0f GET/s, each with %.0f bytes from the disk\n",
-				objects[n], got["put"], got["list"], got["get"], got["fetched"])
-			all.add("scale", n.address, got)
-		}
-	}
-	for _, op := range []string{"put", "get", "list"} {
-		fmt.Printf("%s keeps %.0f%%; ", op, 100*all.median(figure{"scale", large.address, op})/all.median(figure{"scale", small.address, op}))
-	}
-	fmt.Printf("peak memory %.0f MiB; ", l.peakMiB(large))
-	grow(large, "-ops", "put")
-	start := time.Now()
-	l.restart(large)
-	fmt.Printf("serving %.1f s after kill -9\n", time.Since(start).Seconds())
 }
 
 func (l *lab) large() {
