@@ -13,7 +13,7 @@ import (
 // Garbage may pile up to as much as is live, but within these bounds.
 const (
 	leastHeadroom = 96 * units.MiB
-	mostHeadroom  = 160 * units.MiB
+	mostHeadroom  = 128 * units.MiB
 )
 
 // Pace sets the process's garbage collection target after each collection,
@@ -37,7 +37,7 @@ func Pace(ctx context.Context) {
 
 func percent(live int64) int {
 	// Many connections hold much that must be marked, so the headroom grows again.
-	headroom := max(min(max(live, leastHeadroom), mostHeadroom), live/3)
+	headroom := max(min(max(live, leastHeadroom), mostHeadroom), live/4)
 	// The runtime's least heap, 4 MiB, is scaled by the percentage too.
 	return int(100 * headroom / max(live, 4*units.MiB))
 }
