@@ -100,6 +100,14 @@ func apiPath(first string, rest ...string) string {
 	return strings.Join(segments, "/")
 }
 
+// neverNull keeps a pointer to a nil list from being sent as null, which changes nothing.
+func neverNull(list *[]string) *[]string {
+	if list != nil && *list == nil {
+		return &[]string{}
+	}
+	return list
+}
+
 // call sends in as JSON and decodes the reply into out. Either may be nil.
 func (c *Client) call(ctx context.Context, method, path string, in, out any) error {
 	resp, err := c.open(ctx, method, path, in)

@@ -15,7 +15,10 @@ const (
 	CodeConflict        = "Conflict"
 	CodeInvalidArgument = "InvalidArgument"
 	CodeNotFound        = "NotFound"
-	CodeUnavailable     = "ServiceUnavailable"
+	// CodeUnavailable says to try again later. A call of several steps may have taken some.
+	CodeUnavailable = "ServiceUnavailable"
+	// CodeNoSuchCall says that the node is of an older release, or serves this API on another port.
+	CodeNoSuchCall = "NoSuchCall"
 	// CodeOutcomeUnknown says that a change may or may not have been made.
 	CodeOutcomeUnknown = "OutcomeUnknown"
 	// CodeUnexpectedReply says that something other than Tarn's admin API answered.

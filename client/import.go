@@ -15,8 +15,8 @@ type ImportOptions struct {
 	SecretKey string `json:"secret_key,omitempty"`
 	// Region is learnt from the source if it is empty.
 	Region string `json:"region,omitempty"`
-	// Buckets is empty for all that the key can list.
-	Buckets []string `json:"buckets,omitempty"`
+	// Buckets is nil for all that the key can list. A list that is empty but not nil is refused.
+	Buckets []string `json:"buckets,omitzero"`
 	// Parallel is how many keys are copied at once; zero for the default.
 	Parallel int `json:"parallel,omitempty"`
 	// Delete removes from those buckets the versions and settings that the source

@@ -36,7 +36,8 @@ type Listener struct {
 // ListenerUpdate changes the settings of a listener that are not nil.
 type ListenerUpdate struct {
 	URL *string `json:"url,omitempty"`
-	// Naming buckets ends AllBuckets, and the reverse.
+	// Naming buckets ends AllBuckets, and the reverse. An empty list is refused unless
+	// AllBuckets is given too: false then leaves the listener what buckets route to it.
 	Buckets     *[]string `json:"buckets,omitempty"`
 	AllBuckets  *bool     `json:"all_buckets,omitempty"`
 	Prefix      *string   `json:"prefix,omitempty"`
@@ -46,7 +47,8 @@ type ListenerUpdate struct {
 	Batch       *int      `json:"batch,omitempty"`
 	ExactlyOnce *bool     `json:"exactly_once,omitempty"`
 	MaxBacklog  *int64    `json:"max_backlog,omitempty"`
-	// Options are merged into those that are set. An empty value removes one.
+	// Options are merged into those that are set. An empty value removes one,
+	// and a value that is still redacted keeps it.
 	Options map[string]string `json:"options,omitempty"`
 }
 
@@ -103,6 +105,7 @@ func (c *Client) Listener(ctx context.Context, name string) (ListenerStatus, err
 
 // SetListener changes a listener, which keeps its place.
 func (c *Client) SetListener(ctx context.Context, name string, u ListenerUpdate) (ListenerStatus, error) {
+	u.Buckets, u.Events = neverNull(u.Buckets), neverNull(u.Events)
 	return fetch[ListenerStatus](ctx, c, http.MethodPatch, apiPath("listeners", name), u)
 }
 

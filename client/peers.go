@@ -13,8 +13,9 @@ type Peer struct {
 	URL string `json:"url"`
 	// WithKeys sends accounts and access keys too.
 	WithKeys bool `json:"with_keys"`
-	// Buckets, if there are any, are all that is sent. Exclude is never sent.
-	Buckets []string `json:"buckets,omitempty"`
+	// Buckets, unless nil, are all that is sent. A list that is empty but not nil is refused.
+	Buckets []string `json:"buckets,omitzero"`
+	// Exclude is never sent.
 	Exclude []string `json:"exclude,omitempty"`
 	// Bandwidth is in bytes a second; zero is no limit.
 	Bandwidth int64 `json:"bandwidth,omitempty"`
@@ -47,9 +48,11 @@ type PeerSpec struct {
 
 // PeerUpdate changes the settings that are not nil.
 type PeerUpdate struct {
-	URL        *string   `json:"url,omitempty"`
-	WithKeys   *bool     `json:"with_keys,omitempty"`
+	URL      *string `json:"url,omitempty"`
+	WithKeys *bool   `json:"with_keys,omitempty"`
+	// Buckets must name some. AllBuckets drops the list, and leaves Exclude as it is.
 	Buckets    *[]string `json:"buckets,omitempty"`
+	AllBuckets bool      `json:"all_buckets,omitempty"`
 	Exclude    *[]string `json:"exclude,omitempty"`
 	Bandwidth  *int64    `json:"bandwidth,omitempty"`
 	MaxBacklog *int64    `json:"max_backlog,omitempty"`
@@ -147,6 +150,7 @@ func (c *Client) Peer(ctx context.Context, name string) (PeerStatus, error) {
 // SetPeer changes what this site sends. A peer that comes to cover more is sent
 // what it lacks.
 func (c *Client) SetPeer(ctx context.Context, name string, u PeerUpdate) (PeerStatus, error) {
+	u.Buckets, u.Exclude = neverNull(u.Buckets), neverNull(u.Exclude)
 	return fetch[PeerStatus](ctx, c, http.MethodPatch, apiPath("peers", name), u)
 }
 
@@ -183,8 +187,8 @@ func (c *Client) VerifyPeer(ctx context.Context, name string, onProgress func(Pr
 	return stream[Difference, Verification](ctx, c, http.MethodPost, apiPath("peers", name, "verify"), nil, onProgress, onDifference)
 }
 
-// PruneTombstones forgets the deletes that are older than an age. It is refused
-// while a peer is paused or behind.
+// PruneTombstones forgets the deletes that are older than an age, or at zero
+// all of them. It is refused while a peer is paused or behind.
 func (c *Client) PruneTombstones(ctx context.Context, olderThan time.Duration) (Prune, error) {
 	return fetch[Prune](ctx, c, http.MethodPost, apiPath("tombstones", "prune"), Prune{OlderThan: olderThan})
 }

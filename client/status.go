@@ -106,8 +106,8 @@ type FeedStatus struct {
 	LastError string         `json:"last_error"`
 	Cursors   []CursorStatus `json:"cursors"`
 
-	// The totals since the feed was added. Conflicts counts what a peer had a
-	// newer version of.
+	// The totals since the feed was added. Conflicts counts the writes that met
+	// one from another site at the peer, whichever won.
 	Delivered uint64 `json:"delivered"`
 	Filtered  uint64 `json:"filtered"`
 	Retried   uint64 `json:"retried"`

@@ -57,7 +57,7 @@ func (a *app) journalDumpCommand() *cobra.Command {
 		Short: "Show who changed what, and when",
 		Long: `Show the changes in a data directory or a backup, oldest first: the time, the
 group and txid, what was done, and by whom. No server is needed, and one may be
-running. With --json each line is a record in the ledger format.`,
+running. With --json each line is a whole change, in the fields of the ledger format.`,
 		Example: `  tarn journal dump --data /var/lib/tarn --bucket photos --key cat.jpg
   tarn journal dump --data /mnt/backups/tarn --since 2h --json`,
 	}

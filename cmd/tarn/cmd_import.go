@@ -27,10 +27,13 @@ cut over. It names what it could not carry, and exits with 1 if any object faile
 		Args: takes("URL"),
 		PreRunE: func(cmd *cobra.Command, args []string) error {
 			options.URL = args[0]
+			if err := refuseEmpty(cmd, "bucket"); err != nil {
+				return err
+			}
 			if err := importer.Check(options); err != nil {
 				return usageError{err}
 			}
-			return refuseEmpty(cmd, "bucket")
+			return nil
 		},
 		RunE: a.online(func(ctx context.Context, c *client.Client, _ []string) error { return a.runImport(ctx, c, options) }),
 	}

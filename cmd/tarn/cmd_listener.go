@@ -54,9 +54,7 @@ func (l *listenerFlags) finish() error {
 	if l.AllBuckets && len(l.Buckets) > 0 {
 		return usagef("give either --bucket or --all-buckets, not both")
 	}
-	for i, bucket := range l.Buckets {
-		l.Buckets[i] = bareBucket(bucket)
-	}
+	l.Buckets = bareBuckets(l.Buckets)
 	for i, name := range l.Events {
 		l.Events[i] = strings.TrimSpace(name)
 	}
@@ -131,7 +129,8 @@ func (a *app) listenerSetCommand(feeds feedKind[client.ListenerStatus]) *cobra.C
 		Use:   "set NAME [URL]",
 		Short: "Change a listener, and keep its place",
 		Long: `Change a listener, and keep its place. What is not named stays as it is.
-An empty value clears a filter or removes an option.`,
+An empty value clears --prefix, --suffix or --events, or removes an option. To take
+only what buckets route to it, give --bucket '' --all-buckets=false.`,
 		Example: `  tarn listener set hook https://new.example.com/events
   tarn listener set hook --batch 100 --suffix '' --option-file token=token.txt`,
 		Args: takes("NAME", "[URL]"),
@@ -140,9 +139,9 @@ An empty value clears a filter or removes an option.`,
 				return err
 			}
 			u = client.ListenerUpdate{
-				URL: ifSet(cmd, "url", l.URL), Buckets: ifSet(cmd, "bucket", append([]string{}, l.Buckets...)),
+				URL: ifSet(cmd, "url", l.URL), Buckets: ifSet(cmd, "bucket", l.Buckets),
 				AllBuckets: ifSet(cmd, "all-buckets", l.AllBuckets), Prefix: ifSet(cmd, "prefix", l.Prefix),
-				Suffix: ifSet(cmd, "suffix", l.Suffix), Events: ifSet(cmd, "events", append([]string{}, l.Events...)),
+				Suffix: ifSet(cmd, "suffix", l.Suffix), Events: ifSet(cmd, "events", l.Events),
 				Format: ifSet(cmd, "format", l.Format), Batch: ifSet(cmd, "batch", l.Batch),
 				ExactlyOnce: ifSet(cmd, "exactly-once", l.ExactlyOnce), MaxBacklog: ifSet(cmd, "max-backlog", l.MaxBacklog),
 				Options: l.Options,

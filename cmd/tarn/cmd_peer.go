@@ -92,19 +92,19 @@ else it is the caller's. It is used once, to mint a key that can only replicate.
 func (a *app) peerSetCommand(feeds feedKind[client.PeerStatus]) *cobra.Command {
 	var p client.Peer
 	var u client.PeerUpdate
-	var force bool
+	var all, force bool
 	cmd := &cobra.Command{
 		Use:   "set NAME [URL]",
 		Short: "Change what this site sends to a peer",
 		Long: `Change what this site sends to a peer. What is not named stays as it is, and an
-empty value clears a list. A peer that comes to cover more is sent what it lacks.
-Turning on --with-keys needs the other site's root key, as add does.`,
+empty --exclude clears that list. A peer that comes to cover more is sent what it
+lacks. Turning on --with-keys needs the other site's root key, as add does.`,
 		Example: `  tarn peer set west --bandwidth 0
   tarn peer set west https://new.example.com:9000 --exclude scratch`,
 		Args: takes("NAME", "[URL]"),
 		PreRunE: func(cmd *cobra.Command, args []string) error {
 			u = client.PeerUpdate{
-				URL: ifSet(cmd, "url", p.URL), WithKeys: ifSet(cmd, "with-keys", p.WithKeys),
+				URL: ifSet(cmd, "url", p.URL), WithKeys: ifSet(cmd, "with-keys", p.WithKeys), AllBuckets: all,
 				Buckets: ifSet(cmd, "bucket", bareBuckets(p.Buckets)), Exclude: ifSet(cmd, "exclude", bareBuckets(p.Exclude)),
 				Bandwidth: ifSet(cmd, "bandwidth", p.Bandwidth), MaxBacklog: ifSet(cmd, "max-backlog", p.MaxBacklog),
 			}
@@ -127,6 +127,7 @@ Turning on --with-keys needs the other site's root key, as add does.`,
 		}),
 	}
 	registerPeerFlags(cmd.Flags(), &p)
+	cmd.Flags().BoolVar(&all, "all-buckets", false, "send every bucket that is not excluded")
 	cmd.Flags().StringVar(&p.URL, "url", "", "reach the peer at this `URL`")
 	cmd.Flags().BoolVar(&force, "force", false, forceUsage)
 	return cmd

@@ -35,11 +35,9 @@ func bareBucket(arg string) string {
 	return strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(arg), "s3://"), "/")
 }
 
-// bareBuckets never returns nil, which an update would take for no change.
-func bareBuckets(names []string) []string {
-	bare := make([]string, len(names))
-	for i, name := range names {
-		bare[i] = bareBucket(name)
+func bareBuckets(names []string) (bare []string) {
+	for _, name := range names {
+		bare = append(bare, bareBucket(name))
 	}
 	return bare
 }

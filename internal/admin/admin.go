@@ -101,7 +101,7 @@ func New(config Config, areas ...Area) (*Server, error) {
 		}
 	}
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		writeError(w, refusal.New(refusal.NotFound, "this node has no call %s %q; it may be of another version", r.Method, r.URL.Path))
+		writeError(w, refusal.New(refusal.NoSuchCall, "this node has no call %s %q; it may be of another version", r.Method, r.URL.Path))
 	})
 	return s, nil
 }

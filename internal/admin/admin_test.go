@@ -81,6 +81,15 @@ func signedBy(key, body string) func(*http.Request) error {
 	}
 }
 
+func TestACallThatIsUnknownOrLacksItsAgeSaysSo(t *testing.T) {
+	url := frameServer(t, admin.Peers{})
+	for path, want := range map[string]string{"later": `404 {"error":{"code":"NoSuchCall"`, "tombstones/prune": "give older_than_ns"} {
+		if got := post(t, url+"/_tarn/v1/"+path, "{}", signedBy("root", "{}")); !strings.Contains(got, want) {
+			t.Errorf("%s gives %s", path, got)
+		}
+	}
+}
+
 func TestEachLevelAdmitsItsCallersAndNoOthers(t *testing.T) {
 	for access, want := range map[admin.Access]string{
 		admin.Public: "anonymous unknown alice narrow root peer",

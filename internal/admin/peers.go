@@ -3,11 +3,13 @@ package admin
 import (
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/tarn-store/tarn/client"
 	"github.com/tarn-store/tarn/internal/feed"
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/peer"
+	"github.com/tarn-store/tarn/internal/refusal"
 )
 
 // Peers manages peers, and takes the calls of other sites.
@@ -91,9 +93,17 @@ func (p Peers) verify(r *Request, _ None, s *Stream[client.Difference]) (client.
 	return p.Service.Verify(r.Context(), r.PathValue("name"), s.Progress, s.Send)
 }
 
-func (p Peers) prune(r *Request, in client.Prune) (_ client.Prune, err error) {
-	in.Horizon, err = p.Service.Prune(r.Context(), in.OlderThan)
-	return in, err
+// pruneRequest tells an age of zero, which forgets every delete, from none.
+type pruneRequest struct {
+	OlderThan *time.Duration `json:"older_than_ns"`
+}
+
+func (p Peers) prune(r *Request, in pruneRequest) (client.Prune, error) {
+	if in.OlderThan == nil {
+		return client.Prune{}, refusal.New(refusal.InvalidArgument, "give older_than_ns, the age of the deletes to forget")
+	}
+	horizon, err := p.Service.Prune(r.Context(), *in.OlderThan)
+	return client.Prune{OlderThan: *in.OlderThan, Horizon: horizon}, err
 }
 
 // after describes the peer that a request names, unless acting on it failed.

@@ -97,7 +97,7 @@ func statusOf(code refusal.Code) int {
 	switch code {
 	case refusal.AccessDenied, refusal.InvalidAccessKeyID, sigv4.SignatureDoesNotMatch, sigv4.RequestTimeTooSkewed:
 		return http.StatusForbidden
-	case refusal.NotFound, refusal.NoSuchBucket, refusal.NoSuchKey, refusal.NoSuchVersion, refusal.NoSuchUpload:
+	case refusal.NotFound, refusal.NoSuchCall, refusal.NoSuchBucket, refusal.NoSuchKey, refusal.NoSuchVersion, refusal.NoSuchUpload:
 		return http.StatusNotFound
 	case refusal.Conflict, refusal.BucketAlreadyExists, refusal.BucketAlreadyOwnedByYou, refusal.BucketNotEmpty, refusal.InvalidBucketState:
 		return http.StatusConflict

@@ -12,6 +12,7 @@ import (
 	"github.com/tarn-store/tarn/internal/feed"
 	"github.com/tarn-store/tarn/internal/ids"
 	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/site"
 )
 
 const (
@@ -25,7 +26,7 @@ func (s *Service) begin(ctx context.Context, q begin) (p plan, err error) {
 	if err := s.checkSite(q); err != nil {
 		return p, err
 	}
-	p = plan{Site: s.cfg.Site, Groups: map[string]groupPlan{}}
+	p = plan{Format: site.Format, Site: s.cfg.Site, Groups: map[string]groupPlan{}}
 	if p.Sealed, err = sealSecret(s.cfg.Secret, q.Key); err != nil {
 		return p, err
 	}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
 	"github.com/tarn-store/tarn/internal/refusal"
 	"github.com/tarn-store/tarn/internal/seal"
+	"github.com/tarn-store/tarn/internal/site"
 )
 
 const (
@@ -61,6 +63,9 @@ func (r remote) begin(ctx context.Context, q begin) (p plan, secret seal.Secret,
 	err = r.call(ctx, request{Begin: &q}, func(body io.Reader) error {
 		return json.NewDecoder(io.LimitReader(body, maxPlanBytes)).Decode(&p)
 	})
+	if err == nil && p.Format != site.Format {
+		err = fmt.Errorf("the site has data format %d and this command has format %d: back it up with the site's own release", p.Format, site.Format)
+	}
 	if err == nil {
 		secret, err = openSecret(p.Sealed, key)
 	}

@@ -65,6 +65,8 @@ type begin struct {
 }
 
 type plan struct {
+	// Format is that of the files which the site will send.
+	Format int                  `json:"format"`
 	Site   site.Site            `json:"site"`
 	Sealed []byte               `json:"sealed_secret"`
 	Leases []feed.LeaseID       `json:"leases"`

@@ -2,12 +2,15 @@ package backup
 
 import (
 	"bytes"
+	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"testing"
 
 	"github.com/tarn-store/tarn/internal/journal"
 	"github.com/tarn-store/tarn/internal/refusal"
+	"github.com/tarn-store/tarn/internal/testkit"
 )
 
 func framed(data []byte, failure error) []byte {
@@ -66,4 +69,16 @@ func FuzzReply(f *testing.F) {
 			}
 		}
 	})
+}
+
+// answering gives the same reply to every request.
+type answering string
+
+func (a answering) BackupStep(context.Context, json.RawMessage) (io.ReadCloser, error) {
+	return io.NopCloser(bytes.NewReader(framed([]byte(a), nil))), nil
+}
+
+func TestASiteOfAnotherFormatIsNotBackedUp(t *testing.T) {
+	_, _, err := remote{answering(`{"format": 99}`)}.begin(t.Context(), begin{})
+	testkit.Refused(t, err, "the site has data format 99")
 }

@@ -307,7 +307,15 @@ func (m *Manager) countsOf(feed, group string) Counts {
 
 // redefine agrees on a change of a feed, and waits until the nodes act on it.
 func (m *Manager) redefine(ctx context.Context, name string, build func(context.Context, *coord.Agreement) error) error {
-	if err := m.agree(ctx, build); err != nil {
+	proposed := false
+	err := m.agree(ctx, func(ctx context.Context, a *coord.Agreement) error {
+		err := build(ctx, a)
+		proposed = err == nil
+		return err
+	})
+	if refused, ok := errors.AsType[*refusal.Error](err); ok && proposed && refused.Code == refusal.ServiceUnavailable {
+		return refusal.New(refusal.OutcomeUnknown, "%s", refused.Message)
+	} else if err != nil {
 		return err
 	}
 	m.reconcile()

@@ -252,6 +252,11 @@ func TestDeliveryGoesOnWhileTheStoreIsDown(t *testing.T) {
 	}
 	s.Store.SetDown(false)
 	awaitSaved(t, s, "f", 3)
+
+	s.Store.BeforePropose(func(coord.Agreement) { s.Store.SetDown(true) })
+	if err := young.SetPaused(t.Context(), kind, "f", true); refusal.CodeOf(err) != refusal.OutcomeUnknown {
+		t.Fatalf("a pause that was proposed and not answered: %v", err)
+	}
 }
 
 func TestStuckFeedsStayWithinTheBudgetAndStarveNoOther(t *testing.T) {

@@ -28,7 +28,7 @@ func (m *Manager) Metrics() prometheus.Collector {
 			counter("delivered", "Events or changes that the other end acknowledged.", func(c Counts) uint64 { return c.Delivered }),
 			counter("filtered", "Events or changes that the feed did not want.", func(c Counts) uint64 { return c.Filtered }),
 			counter("retried", "Events or changes that had to be sent again.", func(c Counts) uint64 { return c.Retried }),
-			counter("conflicts", "Changes of which a peer had a newer version.", func(c Counts) uint64 { return c.Conflicts }),
+			counter("conflicts", "Writes that met one from another site at a peer.", func(c Counts) uint64 { return c.Conflicts }),
 		},
 	}
 }

@@ -87,7 +87,7 @@ func (s *Server) serve(p *port, reply *http1.Reply, r *http.Request) {
 
 	switch {
 	case api != apiS3 && api != apiHealth && !p.tarn:
-		refuse(w, api, http.StatusNotFound, refusal.NotFound, "this port serves only S3 and health: use the address in --admin-listen")
+		refuse(w, api, http.StatusNotFound, refusal.NoSuchCall, "this port serves only S3 and health: use the address in --admin-listen")
 	case s.draining.Err() != nil:
 		refuse(w, api, http.StatusServiceUnavailable, refusal.ServiceUnavailable, "the node is stopping")
 	case api != apiHealth && s.http.Connections() > int64(s.config.MaxConnections):

@@ -68,6 +68,8 @@ func Check(o client.ImportOptions) error {
 		return errors.New("the source's URL takes no path: name buckets with --bucket")
 	case o.Parallel < 0 || o.Parallel > maxParallel:
 		return fmt.Errorf("from 1 to %d keys can be copied at once", maxParallel)
+	case o.Buckets != nil && len(o.Buckets) == 0:
+		return errors.New("the list of buckets is empty; to copy them all, leave it out")
 	case slices.ContainsFunc(o.Buckets, func(name string) bool { return name == "" || strings.Contains(name, "/") }):
 		return errors.New("a bucket is named alone, without s3:// or a prefix")
 	}

@@ -267,6 +267,17 @@ func TestAListenerThatWantsNothingMovesOnWithoutItsSink(t *testing.T) {
 	}
 }
 
+func TestSetDoesNotTakeAnEmptyListOrARedactedValueAtItsWord(t *testing.T) {
+	r, ctx := newRig(t, new(sink), client.Listener{Options: map[string]string{"token": "hunter2"}}), t.Context()
+	testkit.Refused(t, r.Set(ctx, "l", client.ListenerUpdate{Buckets: &[]string{}}), "--all-buckets=false")
+	testkit.Check(t, r.Set(ctx, "l", client.ListenerUpdate{Buckets: &[]string{}, AllBuckets: new(false)}))
+	testkit.Refused(t, r.Set(ctx, "l", client.ListenerUpdate{Options: map[string]string{"other": "[redacted]"}}), "its real value")
+	testkit.Check(t, r.Set(ctx, "l", client.ListenerUpdate{Options: map[string]string{"token": "[redacted]"}}))
+	if kept := testkit.Must(r.feeds.Get(ctx, feed.Listener, "l")).Credentials; !strings.Contains(string(kept), "hunter2") {
+		t.Errorf("the options are now %s", string(kept))
+	}
+}
+
 func TestSetKeepsThePlaceAndTheSecrets(t *testing.T) {
 	r, ctx := newRig(t, new(sink), client.Listener{Options: map[string]string{"token": "hunter2", "old": "x"}}), t.Context()
 	testkit.Check(t, r.Pause(ctx, "l"))

@@ -82,6 +82,10 @@ func (s *Service) Add(ctx context.Context, l client.Listener, from string) error
 
 // Set changes a listener, and keeps its place.
 func (s *Service) Set(ctx context.Context, name string, u client.ListenerUpdate) error {
+	if u.Buckets != nil && len(*u.Buckets) == 0 && u.AllBuckets == nil {
+		return refusal.New(refusal.InvalidArgument, "the list of buckets is empty; add --all-buckets to take them all, "+
+			"or --all-buckets=false to take only what buckets route to the listener")
+	}
 	return s.cfg.Feeds.Set(ctx, feed.Listener, name, func(spec *feed.Spec) error {
 		l, err := decode(*spec)
 		if err != nil {

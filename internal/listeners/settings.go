@@ -49,6 +49,11 @@ func (s *Service) encode(l client.Listener, spec *feed.Spec) error {
 	if err == nil && (l.Batch < 0 || l.Batch > maxBatch) {
 		err = fmt.Errorf("a batch has 1 to %d events, not %d", maxBatch, l.Batch)
 	}
+	for name, value := range l.Options {
+		if value == redacted {
+			err = fmt.Errorf("the option %q is %s, as it was shown; give its real value", name, redacted)
+		}
+	}
 	if err != nil {
 		return refusal.New(refusal.InvalidArgument, "%v", err)
 	}
@@ -153,8 +158,10 @@ func updated(l client.Listener, u client.ListenerUpdate) client.Listener {
 		l.Options = make(map[string]string)
 	}
 	for name, value := range u.Options {
-		if l.Options[name] = value; value == "" {
+		if _, set := l.Options[name]; value == "" {
 			delete(l.Options, name)
+		} else if value != redacted || !set {
+			l.Options[name] = value
 		}
 	}
 	return l

@@ -104,6 +104,9 @@ func (s *Service) Add(ctx context.Context, p client.PeerSpec) error {
 		Spec:     feed.Spec{Name: p.Name, System: p.WithKeys, MaxBacklog: p.MaxBacklog},
 		settings: settings{URL: p.URL, ReverseURL: p.ReverseURL, filter: filter{p.Buckets, p.Exclude}, Bandwidth: p.Bandwidth},
 	}
+	if p.Buckets != nil && len(p.Buckets) == 0 {
+		return refusal.New(refusal.InvalidArgument, "the list of buckets is empty; to send them all, leave it out")
+	}
 	if p.TwoWay {
 		d.ReverseURL = cmp.Or(p.ReverseURL, s.cfg.Advertise)
 	} else if p.ReverseURL != "" {
@@ -133,6 +136,15 @@ func (s *Service) Add(ctx context.Context, p client.PeerSpec) error {
 // Set changes what this site sends to a peer. One that comes to cover more
 // is sent a copy of that, and then goes on in the journal from where it was.
 func (s *Service) Set(ctx context.Context, name string, u client.PeerUpdate) error {
+	// An empty list is too easily sent by mistake to mean every bucket.
+	switch named := u.Buckets != nil && len(*u.Buckets) > 0; {
+	case named && u.AllBuckets:
+		return refusal.New(refusal.InvalidArgument, "give either --bucket or --all-buckets, not both")
+	case u.AllBuckets:
+		u.Buckets = new([]string)
+	case u.Buckets != nil && !named:
+		return refusal.New(refusal.InvalidArgument, "the list of buckets is empty; to send them all, use --all-buckets")
+	}
 	old, err := s.definition(ctx, name)
 	if err != nil {
 		return err
@@ -253,8 +265,8 @@ func (s *Service) Declare(ctx context.Context, p config.Peer) error {
 	want := client.Peer{Name: p.Name, URL: p.URL, WithKeys: p.WithKeys, Buckets: p.Buckets, Exclude: p.Exclude, Bandwidth: p.Bandwidth, MaxBacklog: p.MaxBacklog}
 	if _, err := s.definition(ctx, p.Name); refusal.CodeOf(err) != refusal.NotFound {
 		return s.Set(ctx, p.Name, client.PeerUpdate{
-			URL: &want.URL, WithKeys: &want.WithKeys, Buckets: &want.Buckets, Exclude: &want.Exclude,
-			Bandwidth: &want.Bandwidth, MaxBacklog: &want.MaxBacklog, Key: root,
+			URL: &want.URL, WithKeys: &want.WithKeys, Buckets: &want.Buckets, AllBuckets: len(want.Buckets) == 0,
+			Exclude: &want.Exclude, Bandwidth: &want.Bandwidth, MaxBacklog: &want.MaxBacklog, Key: root,
 		})
 	}
 	// Two sites may declare each other, and the other may have come first.

@@ -53,6 +53,8 @@ const (
 	// OutcomeUnknown says that a write may or may not have committed. Clients
 	// see it as ServiceUnavailable.
 	OutcomeUnknown Code = "OutcomeUnknown"
+	// NoSuchCall is for a path under /_tarn/ that is not served.
+	NoSuchCall Code = "NoSuchCall"
 	// NotFound and Conflict concern keys, feeds, nodes and other things of Tarn's own.
 	NotFound Code = "NotFound"
 	Conflict Code = "Conflict"

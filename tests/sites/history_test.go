@@ -86,7 +86,7 @@ func TestWideningKeepsWhatWasWaiting(t *testing.T) {
 	}
 	before := journaled(t, b.Endpoint)
 	a.set(b, client.PeerUpdate{Buckets: &[]string{"data", "one"}})
-	a.set(b, client.PeerUpdate{Buckets: &[]string{}})
+	a.set(b, client.PeerUpdate{AllBuckets: true})
 	a.resume(b)
 	converge(a, b)
 	if got := journaled(t, b.Endpoint) - before; got < writes {

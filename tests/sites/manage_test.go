@@ -117,14 +117,20 @@ func TestSetSendsWhatAPeerComesToCover(t *testing.T) {
 	a.add(b, func(p *client.PeerSpec) { p.Buckets = []string{"one"} })
 	a.Bucket("two").Put("later", nil)
 	wantBuckets("one", "own")
-	a.set(b, client.PeerUpdate{Buckets: &[]string{}, Exclude: &[]string{"three"}})
+	for _, empty := range []*[]string{{}, new([]string)} {
+		_, err := a.Admin().SetPeer(t.Context(), b.name, client.PeerUpdate{Buckets: empty})
+		testkit.Refused(t, err, "use --all-buckets")
+	}
+	_, err := a.Admin().AddPeer(t.Context(), client.PeerSpec{Peer: client.Peer{Name: "c", URL: b.APIURL, Buckets: []string{}}})
+	testkit.Refused(t, err, "the list of buckets is empty")
+	a.set(b, client.PeerUpdate{AllBuckets: true, Exclude: &[]string{"three"}})
 	wantBuckets("one", "own", "two")
 	listAs := func() error {
 		_, err := b.S3As(key.AccessKey, key.SecretKey).ListBuckets(t.Context(), &s3.ListBucketsInput{})
 		return err
 	}
 	testkit.Refused(t, listAs(), "InvalidAccessKeyId")
-	a.set(b, client.PeerUpdate{Exclude: &[]string{}, WithKeys: new(true)})
+	a.set(b, client.PeerUpdate{Exclude: new([]string), WithKeys: new(true)})
 	wantBuckets("one", "own", "three", "two")
 	testkit.Check(t, listAs())
 }

@@ -27,8 +27,13 @@ const settingFields = (s) => [
 
 const withKey = ({ access_key, secret_key, ...rest }) => ({ ...rest, key: { access_key, secret_key } });
 
-const settingsOf = ({ buckets, exclude, bandwidth, max_backlog, ...rest }) =>
-  withKey({ ...rest, buckets: parseList(buckets), exclude: parseList(exclude), bandwidth: parseBytes(bandwidth), max_backlog: parseBytes(max_backlog) });
+function settingsOf({ buckets, exclude, bandwidth, max_backlog, ...rest }) {
+  buckets = parseList(buckets);
+  return withKey({
+    ...rest, buckets: buckets.length > 0 ? buckets : undefined,
+    exclude: parseList(exclude), bandwidth: parseBytes(bandwidth), max_backlog: parseBytes(max_backlog),
+  });
+}
 
 function add(refresh) {
   ask("Add a peer", {
@@ -52,7 +57,7 @@ function edit({ name, settings }, refresh) {
       !settings.with_keys && more("The other site's key", keyFields("Needed only to start sending keys.")),
     ],
     action: "Save peer",
-    submit: (values) => call("PATCH", `peers/${name}`, settingsOf(values)).then(refresh),
+    submit: (values) => call("PATCH", `peers/${name}`, { ...settingsOf(values), all_buckets: parseList(values.buckets).length === 0 }).then(refresh),
   });
 }
 
