@@ -62,8 +62,9 @@ func (l *list) all() []string {
 type member struct {
 	*group.Group
 	*list
-	id   ids.Replica
-	disk *disktest.FS
+	id      ids.Replica
+	disk    *disktest.FS
+	journal *journal.Journal
 }
 
 // trio is up to three replicas on a network that can cut one off.
@@ -86,7 +87,7 @@ func (c *trio) start(id ids.Replica, fsys *disktest.FS) *member {
 	log := testkit.Logger(c.t)
 	j, err := journal.Open(journal.Options{FS: fsys, Dir: dir, SegmentSize: 2 << 10, Logger: log})
 	c.must(err)
-	m := &member{list: new(list), id: id, disk: fsys}
+	m := &member{list: new(list), id: id, disk: fsys, journal: j}
 	m.Group, err = group.Start(group.Config{FS: fsys, Dir: dir, Journal: j, Machine: m.list, Tick: 10 * time.Millisecond, Logger: log,
 		Send: func(to ids.Replica, message []byte) {
 			if cut, other := ids.Node(c.isolated.Load()), c.at(to.Node()); other != nil && cut != id.Node() && cut != to.Node() {
@@ -335,5 +336,16 @@ func (c *trio) crash(nodes ...uint32) {
 		old := c.at(ids.Node(node))
 		old.Stop()
 		c.start(old.id, left[i])
+	}
+}
+
+func TestAProposalsDataIsNotKept(t *testing.T) {
+	c := newTrio(t, 3)
+	m, lease := c.leader()
+	data := []byte("as proposed")
+	txid := testkit.Must(testkit.Must(m.Propose(lease, data)).Wait())
+	clear(data)
+	if got := testkit.Must(m.journal.Entries(txid, txid+1, 1<<10)); string(got[0].Data) != "as proposed" {
+		t.Errorf("the journal has %q", got[0].Data)
 	}
 }

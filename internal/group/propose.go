@@ -45,7 +45,8 @@ func (g *Group) Lead() (Lease, error) {
 }
 
 // Propose queues data to be appended in the lease's term or not at all. It does
-// not block, and entries keep the order of the calls.
+// not block, and entries keep the order of the calls. Raft copies data, which is
+// the caller's again once Wait has returned.
 func (g *Group) Propose(lease Lease, data []byte) (*Proposal, error) {
 	p := &Proposal{data: data, term: lease.Term, epoch: lease.epoch, fixed: lease.Fixed}
 	p.done.Add(1)

@@ -3,6 +3,7 @@ package peer
 import (
 	"bytes"
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -49,6 +50,7 @@ func (s *Service) serveBatch(ctx context.Context, c Call, request []byte) ([]byt
 	// Items are taken in order, so whatever one waits for has a worker already.
 	for range min(len(arrivals), mergeWorkers) {
 		workers.Go(func() {
+			growStack()
 			for i := next.Add(1) - 1; i < int64(len(arrivals)); i = next.Add(1) - 1 {
 				a := &arrivals[i]
 				a.result = s.receiveInTurn(ctx, c, a)
@@ -59,6 +61,15 @@ func (s *Service) serveBatch(ctx context.Context, c Call, request []byte) ([]byt
 	}
 	workers.Wait()
 	return results.MarshalVT()
+}
+
+// growStack gives a new goroutine the stack that a merge needs. To outgrow it
+// deep inside Pebble, twice, would take a twelfth of a receiver's time.
+//
+//go:noinline
+func growStack() {
+	var room [12 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // parseBatch reads up to maxBatchItems changes. They borrow from data.

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -41,6 +42,7 @@ type Replica struct {
 	// submitting keeps commit times in the order of the journal.
 	submitting sync.Mutex
 	lastTime   int64
+	encodings  sync.Pool // of *[]byte, for changes
 
 	// files is held by whatever adds or deletes images and segments, or lists
 	// them for a copy.
@@ -94,6 +96,9 @@ func (r *Replica) WaitApplied(ctx context.Context, txid uint64) error {
 	return r.group.WaitApplied(ctx, txid)
 }
 
+// maxKeptEncoding is enough for a change with the largest small body.
+const maxKeptEncoding = 160 << 10
+
 // Commit gives a change its time, appends it under the lease and returns its
 // txid once it is applied. After group.ErrUnknown the change may still commit;
 // after any other error it never will.
@@ -103,8 +108,16 @@ func (r *Replica) Commit(lease group.Lease, c *change.Change) (uint64, error) {
 	}
 	// Encoded outside the lock, with room for the time.
 	c.Time = 1
-	data, err := c.MarshalVT()
-	if err != nil {
+	buf, _ := r.encodings.Get().(*[]byte)
+	if buf == nil {
+		buf = new([]byte)
+	}
+	size := c.SizeVT()
+	data := slices.Grow((*buf)[:0], size)[:size]
+	if *buf = data; size <= maxKeptEncoding {
+		defer r.encodings.Put(buf)
+	}
+	if _, err := c.MarshalToSizedBufferVT(data); err != nil {
 		return 0, err
 	}
 	now := r.cfg.Now().UnixNano()
