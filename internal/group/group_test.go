@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -340,12 +341,47 @@ func (c *trio) crash(nodes ...uint32) {
 }
 
 func TestAProposalsDataIsNotKept(t *testing.T) {
-	c := newTrio(t, 3)
+	c := newTrio(t, 1)
 	m, lease := c.leader()
 	data := []byte("as proposed")
 	txid := testkit.Must(testkit.Must(m.Propose(lease, data)).Wait())
 	clear(data)
 	if got := testkit.Must(m.journal.Entries(txid, txid+1, 1<<10)); string(got[0].Data) != "as proposed" {
 		t.Errorf("the journal has %q", got[0].Data)
+	}
+}
+
+func TestProposalsWaitForTheLastBatchToCommit(t *testing.T) {
+	c := newTrio(t, 3)
+	c.commit("first")
+	m, lease := c.leader()
+	var syncs atomic.Int64
+	release := make(chan struct{})
+	for node := ids.Node(1); node <= 3; node++ {
+		c.at(node).disk.SetHook(func(op disktest.Op, name string) error {
+			if op == disktest.OpSync && node != m.id.Node() {
+				<-release
+			} else if op == disktest.OpSync && strings.Contains(name, "edits_") {
+				syncs.Add(1)
+			}
+			return nil
+		})
+	}
+	// A starved leader may lose its place, and the run then shows nothing.
+	leads := func() bool { s := m.Status(); return s.Leading && s.Term == lease.Term }
+	proposals := []*group.Proposal{testkit.Must(m.Propose(lease, []byte("x")))}
+	testkit.Eventually(t, "the leader's own sync", func() bool { return syncs.Load() > 0 || !leads() })
+	for range 20 {
+		proposals = append(proposals, testkit.Must(m.Propose(lease, []byte("x"))))
+		_ = m.TransferLeadership(t.Context(), m.id) // It does nothing, but goes through the loop.
+	}
+	close(release)
+	for _, p := range proposals {
+		if _, err := p.Wait(); err != nil && leads() {
+			t.Fatal(err)
+		}
+	}
+	if n := syncs.Load(); n > 2 && leads() {
+		t.Errorf("%d syncs for 21 entries", n)
 	}
 }

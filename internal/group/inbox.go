@@ -36,11 +36,11 @@ type inbox struct {
 	remoteBytes   int
 	proposals     []*Proposal
 	proposalBytes int
-	// syncing says that the loop leaves proposals until the writer is done, so
-	// that there is no point in waking it.
-	syncing bool
-	read    *readRound
-	closed  bool
+	// gathering says that the loop leaves proposals until its last batch is done,
+	// so that there is no point in waking it.
+	gathering bool
+	read      *readRound
+	closed    bool
 }
 
 func (in *inbox) take() mail {
@@ -51,15 +51,15 @@ func (in *inbox) take() mail {
 	return m
 }
 
-func (in *inbox) takeProposals(syncing bool) []*Proposal {
+func (in *inbox) takeProposals(gathering bool) []*Proposal {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.syncing = syncing; syncing {
+	if in.gathering = gathering; gathering {
 		return nil
 	}
 	batch := in.proposals
 	in.proposals, in.proposalBytes = nil, 0
-	in.syncing = len(batch) > 0
+	in.gathering = len(batch) > 0
 	return batch
 }
 

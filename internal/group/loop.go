@@ -171,7 +171,7 @@ func (l *loop) work() error {
 	l.leaveJoint()
 	for first := true; first || l.raft.HasReady(); first = false {
 		l.askRead()
-		batch := l.propose(l.inbox.takeProposals(l.unwritten > 0))
+		batch := l.propose(l.inbox.takeProposals(l.gathering()))
 		if l.raft.HasReady() {
 			l.handle(l.raft.Ready(), batch)
 			// An answer may have made room for the next question.
@@ -179,6 +179,14 @@ func (l *loop) work() error {
 		}
 	}
 	return nil
+}
+
+// gathering reports whether proposals wait for the last batch to be synced here
+// and committed. They then share a sync on every replica and a round of messages,
+// which costs far more than an entry does.
+func (l *loop) gathering() bool {
+	status := l.raft.BasicStatus()
+	return l.unwritten > 0 || l.published.Leading && l.appended > status.GetCommit()
 }
 
 // step drops Raft's error, which only says that a message is of no use.

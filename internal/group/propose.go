@@ -61,7 +61,7 @@ func (g *Group) Propose(lease Lease, data []byte) (*Proposal, error) {
 	}
 	in.proposals = append(in.proposals, p)
 	in.proposalBytes += len(data)
-	if !in.syncing {
+	if !in.gathering {
 		in.bell.Ring()
 	}
 	return p, nil
