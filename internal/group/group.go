@@ -4,8 +4,8 @@
 // A proposal succeeds once its entry is synced on a majority and applied here.
 // Three goroutines share the work, so that neither a sync nor a stalled state
 // machine holds up heartbeats: the loop owns Raft, the writer owns the journal
-// and the applier owns the machine. Proposals that arrive during one sync share
-// the next, with no timer.
+// and the applier owns the machine. Proposals that arrive while one batch is
+// synced and committed share the next, with no timer.
 //
 // Raft never installs a snapshot here. A replica that needs one stops with a
 // *BehindError, and its owner replaces its files and starts it again.

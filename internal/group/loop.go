@@ -17,7 +17,8 @@ const (
 	maxMessageBytes     = 1 << 20
 	maxInflightMessages = 256
 	maxInflightBytes    = 8 << 20
-	maxUncommittedBytes = 64 << 20
+	// Raft counts a batch until it is applied, and refuses the next one whole.
+	maxUncommittedBytes = 2 * maxWaitingProposalBytes
 	maxApplyBytes       = 4 << 20
 )
 
@@ -94,7 +95,10 @@ func (l *loop) run() (err error) {
 		case nil:
 		case storageError:
 			err = failure.error
-			l.inFlight.add(l.proposing)
+			// They have no txid, so the applier must not meet them.
+			for _, p := range l.proposing {
+				p.finish(ErrUnknown)
+			}
 		default:
 			panic(failure)
 		}

@@ -53,8 +53,9 @@ func (f pebbleFS) asDamage(name string, err error) error {
 
 func (f pebbleFS) open(name string, options []vfs.OpenOption) (vfs.File, error) {
 	file, err := f.FS.Open(name, options...)
-	// Only the files that Pebble caches are opened so.
-	if err != nil || !slices.Contains(options, vfs.RandomReadsOption) {
+	// Only the files that Pebble caches are opened so. A mere reader keeps them
+	// open, since their owner may remove them.
+	if err != nil || f.s.opts.ReadOnly || !slices.Contains(options, vfs.RandomReadsOption) {
 		return file, err
 	}
 	return newResting(file, func() (disk.File, error) {

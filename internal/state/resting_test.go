@@ -1,12 +1,15 @@
 package state
 
 import (
+	"errors"
 	"io/fs"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-store/tarn/internal/disk"
 	"github.com/tarn-store/tarn/internal/disk/disktest"
@@ -58,5 +61,18 @@ func TestAFileHoldsADescriptorOnlyWhileItIsRead(t *testing.T) {
 		testkit.Check(t, f.Close())
 		testkit.Refused(t, read(), fs.ErrClosed.Error())
 		expect("closed", 3, 0)
+	})
+}
+
+func TestAReaderOutlastsTheRemovalOfItsFiles(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys := disktest.New()
+		testkit.Check(t, disk.WriteFile(fsys, "/000001.sst", []byte("abc")))
+		reader := pebbleFS{FS: fsys, s: &State{opts: Options{ReadOnly: true}}}
+		f := testkit.Must(reader.Open("/000001.sst", vfs.RandomReadsOption))
+		time.Sleep(3 * restAfter)
+		testkit.Check(t, fsys.Remove("/000001.sst"))
+		_, err := f.ReadAt(make([]byte, 3), 0)
+		testkit.Check(t, errors.Join(err, f.Close()))
 	})
 }
