@@ -264,6 +264,26 @@ func TestASoleVoterShowsNoLessThanItsLearner(t *testing.T) {
 	}
 }
 
+func TestALargeBatchIsTakenWhileTheLastAwaitsTheMachine(t *testing.T) {
+	m, lease := newTrio(t, 1).leader()
+	large := make([]byte, 33<<20)
+	propose := func() *group.Proposal {
+		before := m.Status().Committed
+		p := testkit.Must(m.Propose(lease, large))
+		testkit.Eventually(t, "the entry to commit", func() bool { return m.Status().Committed > before })
+		return p
+	}
+	m.stalled.Lock()
+	resume := sync.OnceFunc(m.stalled.Unlock)
+	defer resume()
+	both := []*group.Proposal{propose(), propose()}
+	resume()
+	for _, p := range both {
+		_, err := p.Wait()
+		testkit.Check(t, err)
+	}
+}
+
 func TestTheLeaderCanRemoveItself(t *testing.T) {
 	c := newTrio(t, 3)
 	old, lease := c.leader()
