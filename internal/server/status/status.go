@@ -123,9 +123,7 @@ func (s *Service) StatusAndUptimes(ctx context.Context) (client.Status, map[stri
 	v := s.look(ctx, false)
 	drives := v.Drives()
 	out := client.Status{
-		Site: client.SiteStatus{
-			Name: s.cfg.Site.Name, ID: s.cfg.Site.ID.String(), Generation: s.cfg.Site.Generation, Redundant: true,
-		},
+		Site:  client.SiteStatus{Name: s.cfg.Site.Name, ID: s.cfg.Site.ID.String(), Generation: s.cfg.Site.Generation},
 		Node:  s.cfg.Self.Name,
 		Feeds: append([]client.FeedStatus{}, <-feeds...), Warnings: []string{},
 	}
@@ -149,13 +147,7 @@ func (s *Service) StatusAndUptimes(ctx context.Context) (client.Status, map[stri
 }
 
 func (s *Service) addNodes(out *client.Status, v *View) {
-	all, enoughVotes := v.all, true
-	// The list of nodes is newer than the view, and may lack one whose vote or shards the view counts on.
-	for id := range all {
-		out.Site.Redundant = out.Site.Redundant && v.safeToStop(id)
-		enoughVotes = enoughVotes && v.keepsVotes(id)
-	}
-	nodes := slices.Clone(s.cfg.Nodes.All())
+	all, nodes := v.all, slices.Clone(s.cfg.Nodes.All())
 	if _, known := s.cfg.Nodes.Get(s.cfg.Self.ID); !known {
 		nodes = append(nodes, s.cfg.Self)
 	}
@@ -175,8 +167,6 @@ func (s *Service) addNodes(out *client.Status, v *View) {
 		if n.Backup {
 			status.Role = "backup"
 		}
-		out.Site.Redundant = out.Site.Redundant && status.SafeToStop
-		enoughVotes = enoughVotes && v.keepsVotes(n.ID)
 		if r := all[n.ID]; r != nil {
 			status.Alive, status.Version = true, r.Version
 			if !r.Silent {
@@ -194,10 +184,12 @@ func (s *Service) addNodes(out *client.Status, v *View) {
 		}
 		out.Nodes = append(out.Nodes, status)
 	}
-	if len(nodes) > 1 && !enoughVotes {
+	votes, shards := v.outlivesAny(nodes)
+	out.Site.Redundant = votes && shards
+	if len(nodes) > 1 && !votes {
 		out.Warnings = append(out.Warnings,
 			"the site is not redundant: a group needs three voters, all able to commit, to survive losing one")
-	} else if len(nodes) > 1 && !out.Site.Redundant {
+	} else if len(nodes) > 1 && !shards {
 		out.Warnings = append(out.Warnings, "the site is not redundant: some blobs are not known to outlive a node")
 	}
 }

@@ -22,7 +22,7 @@ func TestRedundancyCountsAVoterThatWasRemovedAfterItAnswered(t *testing.T) {
 		}
 		// By now only a node that had no vote is listed.
 		s := &Service{cfg: Config{Self: site.Node{ID: 4}, Groups: v.groups, Nodes: new(site.Directory)}}
-		out := client.Status{Site: client.SiteStatus{Redundant: true}}
+		var out client.Status
 		if s.addNodes(&out, v); out.Site.Redundant != want {
 			t.Errorf("with %d voters, the site is said to be redundant: %v", voters, out.Site.Redundant)
 		}

@@ -131,6 +131,20 @@ func (v *View) keepsShards(without ids.Node) bool {
 
 func (v *View) safeToStop(node ids.Node) bool { return v.keepsVotes(node) && v.keepsShards(node) }
 
+// outlivesAny reports whether enough votes, and enough shards, are left without any one node. Those that answered
+// count as well as those listed: the list is newer than the view, and may lack one that the view counts on.
+func (v *View) outlivesAny(listed []site.Node) (votes, shards bool) {
+	nodes := slices.Collect(maps.Keys(v.all))
+	for _, n := range listed {
+		nodes = append(nodes, n.ID)
+	}
+	votes, shards = true, true
+	for _, id := range nodes {
+		votes, shards = votes && v.keepsVotes(id), shards && v.keepsShards(id)
+	}
+	return votes, shards
+}
+
 // indexMargin returns how many drives a group's index can lose. That of a single voter is in its data directory and
 // its mirrors. With more voters, drives matter to it only where they take data directories with them.
 func (v *View) indexMargin(name string) int {
