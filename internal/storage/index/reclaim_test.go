@@ -3,6 +3,7 @@ package index_test
 import (
 	"crypto/rand"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -36,7 +37,7 @@ func TestAnIdleStateRewritesBodiesThatWereSweptYoung(t *testing.T) {
 }
 
 func TestWhatEachRunSweepsAddsUp(t *testing.T) {
-	const runs, size = 2, 200 << 10
+	const runs, size = 2, 150 << 10
 	options, written := index.Options{FS: disktest.New(), Dir: "/state", Create: true}, effects()
 	f := openWith(t, options)
 	defer func() { f.must(f.Close()) }()
@@ -58,5 +59,45 @@ func TestWhatEachRunSweepsAddsUp(t *testing.T) {
 		return !slices.ContainsFunc(testkit.Must(options.FS.List(options.Dir)), func(name string) bool {
 			return strings.HasSuffix(name, ".blob")
 		})
+	})
+}
+
+// Bodies that are too few for a compaction share their files with those that were too few for a rewrite.
+func TestAnEmptiedStateKeepsLittleOfItsBodies(t *testing.T) {
+	for last := 39; last < 72; last += 4 {
+		t.Run(fmt.Sprint(last), func(t *testing.T) { sweepInTwoSteps(t, last/4, last) })
+	}
+}
+
+// sweepInTwoSteps empties a file of first+last bodies. Another file makes the first step worth a compaction.
+func sweepInTwoSteps(t *testing.T, first, last int) {
+	const size, alone, most = 4 << 10, 128, 256 << 10
+	options := index.Options{FS: disktest.New(), Dir: "/state", Create: true}
+	f := openWith(t, options)
+	defer func() { f.must(f.Close()) }()
+	writeFile := func(name string, count int) (removals []*change.Effect) {
+		written := effects()
+		for i := range count {
+			id, data := ids.NewBody(time.Now()), make([]byte, size)
+			rand.Read(data)
+			key, o := fmt.Sprint(name, i), object(1, &change.Body{Id: id[:], Size: size})
+			written.Effects, removals = append(written.Effects, put(key, o, nil)), append(removals, remove(key, o))
+			written.Contents = append(written.Contents, &change.Content{Id: id[:], Data: data})
+		}
+		f.apply(written)
+		f.must(f.Flush())
+		return removals
+	}
+	removals := slices.Concat(writeFile("alone", alone), writeFile("shared", first+last))
+	testkit.Must(f.Sweep(0, f.apply(effects(removals[:alone+first]...)), nil))
+	testkit.Must(f.Sweep(0, f.apply(effects(removals[alone+first:]...)), nil))
+	testkit.Eventually(t, "the space to come back", func() bool {
+		var kept int64
+		for _, name := range testkit.Must(options.FS.List(options.Dir)) {
+			if info, err := options.FS.Stat(path.Join(options.Dir, name)); err == nil && path.Ext(name) == ".blob" {
+				kept += info.Size()
+			}
+		}
+		return kept <= most
 	})
 }

@@ -18,8 +18,9 @@ import (
 
 const (
 	sweepBatch = 4096
-	// compactAfter is how many swept bytes are worth a compaction.
-	compactAfter = 256 << 10
+	// compactAfter is how many swept bytes are worth a compaction. Fewer stay, in files that may also hold the garbage
+	// which is not worth a rewrite: less than 256 KiB in all.
+	compactAfter = 192 << 10
 	// compactShare bounds what is rewritten, unasked, for each byte that it frees.
 	compactShare = 8
 	// maxDeadRows is how many dead rows a listing may step over before they are compacted away.
