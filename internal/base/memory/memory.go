@@ -27,8 +27,8 @@ type Budget struct {
 	// Heap is the Go runtime's soft limit. The rest is for the program, the kernel's buffers, and what is allocated
 	// while a collection is behind.
 	Heap int64
-	// Cache is for the block cache of all groups together. It lives on the Go
-	// heap, where it takes up to twice its size.
+	// Cache is for the block cache of all groups together, which takes up to twice its size. That is a part of Heap,
+	// except in a build with cgo.
 	Cache int64
 	// Clients is for the Pool of HTTP connections and their requests.
 	Clients int64
@@ -39,9 +39,16 @@ func Plan(limit int64) Budget {
 	if limit == 0 {
 		limit = available(os.DirFS("/"))
 	}
+	return plan(limit, cacheInC)
+}
+
+func plan(limit int64, cacheInC bool) Budget {
 	// A container may have less than --memory accepts. The kernel then drops pages of the program.
 	b := Budget{Heap: max((limit-program)/10*8, limit/2), Clients: limit / 16 * 5}
 	b.Cache = min(limit/8, (b.Heap-b.Clients)/3, 256*units.MiB)
+	if cacheInC {
+		b.Heap -= 2 * b.Cache
+	}
 	return b
 }
 

@@ -53,8 +53,16 @@ func TestAvailable(t *testing.T) {
 
 func TestTheCacheLeavesRoomInTheHeap(t *testing.T) {
 	for limit := int64(32 << 20); limit <= 1<<40; limit *= 2 {
-		if b := Plan(limit); b.Heap >= limit || b.Cache <= 0 || 3*b.Cache+b.Clients > b.Heap {
-			t.Errorf("Plan(%d) = %+v", limit, b)
+		if b := plan(limit, false); b.Heap >= limit || b.Cache <= 0 || 3*b.Cache+b.Clients > b.Heap {
+			t.Errorf("plan(%d) = %+v", limit, b)
+		}
+	}
+}
+
+func TestACacheInCIsTakenOffTheHeap(t *testing.T) {
+	for limit := int64(128 << 20); limit <= 1<<40; limit *= 2 {
+		if b := plan(limit, true); b.Heap+2*b.Cache > plan(limit, false).Heap || b.Cache+b.Clients > b.Heap {
+			t.Errorf("plan(%d) = %+v", limit, b)
 		}
 	}
 }
