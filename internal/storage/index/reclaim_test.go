@@ -16,43 +16,42 @@ import (
 	"github.com/tarn-store/tarn/internal/storage/index"
 )
 
-// Nothing wakes an idle state, so a file that is mostly dead must not wait for its age.
-func TestAnIdleStateRewritesBodiesThatWereSweptYoung(t *testing.T) {
-	const count, size = 40, 32 << 10
-	f, written, removed := open(t, disktest.New(), "/state"), effects(), effects()
+// smallObjects returns a change that puts objects of random content, and the effects that remove them.
+func smallObjects(prefix string, count int, size int64) (written *change.Change, removals []*change.Effect) {
+	written = effects()
 	for i := range count {
 		id, data := ids.NewBody(time.Now()), make([]byte, size)
 		rand.Read(data)
-		o := object(1, &change.Body{Id: id[:], Size: size})
-		written.Effects = append(written.Effects, put(fmt.Sprint(i), o, nil))
+		key, o := fmt.Sprint(prefix, i), object(1, &change.Body{Id: id[:], Size: size})
+		written.Effects, removals = append(written.Effects, put(key, o, nil)), append(removals, remove(key, o))
 		written.Contents = append(written.Contents, &change.Content{Id: id[:], Data: data})
-		if i > 0 {
-			removed.Effects = append(removed.Effects, remove(fmt.Sprint(i), o))
-		}
 	}
+	return written, removals
+}
+
+// Nothing wakes an idle state, so a file that is mostly dead must not wait for its age.
+func TestAnIdleStateRewritesBodiesThatWereSweptYoung(t *testing.T) {
+	const count, size = 40, 32 << 10
+	f := open(t, disktest.New(), "/state")
+	written, removals := smallObjects("", count, size)
 	f.apply(written)
 	f.must(f.Flush())
-	testkit.Must(f.Sweep(0, f.apply(removed), nil))
+	testkit.Must(f.Sweep(0, f.apply(effects(removals[1:]...)), nil))
 	testkit.Eventually(t, "the space to come back", func() bool { return f.DiskBytes() < count*size/4 })
 }
 
 func TestWhatEachRunSweepsAddsUp(t *testing.T) {
 	const runs, size = 2, 150 << 10
-	options, written := index.Options{FS: disktest.New(), Dir: "/state", Create: true}, effects()
+	options := index.Options{FS: disktest.New(), Dir: "/state", Create: true}
 	f := openWith(t, options)
 	defer func() { f.must(f.Close()) }()
-	for i := range runs {
-		id, data := ids.NewBody(time.Now()), make([]byte, size)
-		rand.Read(data)
-		written.Effects = append(written.Effects, put(fmt.Sprint(i), object(1, &change.Body{Id: id[:], Size: size}), nil))
-		written.Contents = append(written.Contents, &change.Content{Id: id[:], Data: data})
-	}
+	written, removals := smallObjects("", runs, size)
 	f.apply(written)
-	for _, e := range written.Effects {
+	for _, removal := range removals {
 		f.must(f.Flush())
 		f.must(f.Close())
 		f = openWith(t, options)
-		testkit.Must(f.Sweep(0, f.apply(effects(remove(e.Key, e.After))), nil))
+		testkit.Must(f.Sweep(0, f.apply(effects(removal)), nil))
 	}
 	// Pebble's own count leaves out the files of bodies that were there when it opened.
 	testkit.Eventually(t, "the space to come back", func() bool {
@@ -75,15 +74,8 @@ func sweepInTwoSteps(t *testing.T, first, last int) {
 	options := index.Options{FS: disktest.New(), Dir: "/state", Create: true}
 	f := openWith(t, options)
 	defer func() { f.must(f.Close()) }()
-	writeFile := func(name string, count int) (removals []*change.Effect) {
-		written := effects()
-		for i := range count {
-			id, data := ids.NewBody(time.Now()), make([]byte, size)
-			rand.Read(data)
-			key, o := fmt.Sprint(name, i), object(1, &change.Body{Id: id[:], Size: size})
-			written.Effects, removals = append(written.Effects, put(key, o, nil)), append(removals, remove(key, o))
-			written.Contents = append(written.Contents, &change.Content{Id: id[:], Data: data})
-		}
+	writeFile := func(name string, count int) []*change.Effect {
+		written, removals := smallObjects(name, count, size)
 		f.apply(written)
 		f.must(f.Flush())
 		return removals
